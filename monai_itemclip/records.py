@@ -1,0 +1,36 @@
+"""One row of a manifest. Free of torch, so that tools for tables and folders start quickly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, slots=True)
+class SeriesSource:
+    """Where a series is stored. A path that holds several series stands for all of them."""
+
+    path: str
+    name: str = ""  # empty: the reader's own name for it
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A study: its series, its findings, and what is known of it for evaluation. Paths are absolute."""
+
+    study: str
+    series: tuple[SeriesSource, ...]
+    patient: str | None = None
+    split: str | None = None
+    findings: tuple[str, ...] = ()
+    normal: bool = False
+    labels: dict[str, int] = field(default_factory=dict)
+    masks: dict[str, str] = field(default_factory=dict)
+    attributes: dict[str, list[str]] = field(default_factory=dict)
+    source: str | None = None
+    origin: str = ""  # "manifest.jsonl line 7", for messages
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin}, study {self.study!r}" if self.origin else f"study {self.study!r}"
