@@ -13,6 +13,10 @@ class SeriesSource:
 
     path: str
     name: str = ""  # empty: the reader's own name for it
+    # For CT files that lost their rescale or spacing, as in CT-RATE's first release.
+    slope: float | None = None  # slope and intercept are not applied to values that are already Hounsfield units
+    intercept: float | None = None
+    spacing: tuple[float, ...] | None = None  # millimetres along i, j and k
 
 
 @dataclass(frozen=True, slots=True)
