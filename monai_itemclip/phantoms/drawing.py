@@ -39,7 +39,7 @@ REPORT_FRAMES = (
 PROMPT_FRAMES = ("Findings are consistent with {}.", "The scan shows evidence of {}.", "Evidence of {} is seen.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kind(Generic[Look]):
     """A kind of finding: an ellipsoid cut to one tissue or, given a thickness, a layer under its surface."""
 
@@ -52,6 +52,7 @@ class Kind(Generic[Look]):
     phrases: tuple[str, str, str]  # a lateral kind's hold "{side}"
     aspect: Triple = (1.0, 1.0, 1.0)
     thickness: Range | None = None
+    notches: float = 0.0  # how deep its outline is indented, as a share of its radius
 
     @property
     def findings(self) -> list[Finding[Look]]:
@@ -168,7 +169,8 @@ class Lesion(Generic[Look]):
     finding: Finding[Look]
     centre: Array
     radii: Array
-    thickness: float | None
+    thickness: float | None = None
+    phase: float = 0.0  # of its notches
 
     def region(self, grid: Grid) -> tuple[Box, Array]:
         """Its box on a grid, and how much of each voxel there it fills."""
@@ -178,6 +180,10 @@ class Lesion(Generic[Look]):
             depth = ellipsoid_depth(offsets, self.radii)
         else:
             depth = self.thickness * (1 - sum(offset * offset for offset in offsets)) - np.maximum(tissue, 0)
+        if notches := self.finding.kind.notches:
+            angle = np.arctan2(offsets[1], offsets[0])
+            wave = np.sin(5 * angle + self.phase) + 0.6 * np.sin(3 * angle - 2 * self.phase)
+            depth -= notches * float(self.radii.min()) * (wave + 1.6) / 3.2
         depth = np.minimum(depth, tissue)
         if self.finding.side:
             depth = np.minimum(depth, self.finding.sign * grid.x[box] - grid.edge)
@@ -203,7 +209,10 @@ def draw_lesions(rng: Generator, kinds: Sequence[Kind[Look]], grid: Grid) -> lis
     taken = np.zeros(grid.shape, bool)
     lesions: list[Lesion[Look]] = []
     while not lesions:
-        for index in np.flatnonzero(rng.random(len(findings)) < chances)[:MAX_FINDINGS]:
+        chosen = np.flatnonzero(rng.random(len(findings)) < chances)
+        if len(chosen) > MAX_FINDINGS:
+            continue  # cutting the list short would favour one side
+        for index in chosen:
             for _ in range(PLACEMENT_TRIES):
                 lesion = _propose(rng, findings[index], grid)
                 box, share = lesion.region(grid)
@@ -224,8 +233,9 @@ def _propose(rng: Generator, finding: Finding[Look], grid: Grid) -> Lesion[Look]
     depths = np.where((voxels == inside).all(axis=1), grid.tissues[kind.tissue][tuple(inside.T)], ABSENT)
     if kind.thickness:
         return Lesion(finding, points[np.abs(depths).argmin()], radii, rng.uniform(*kind.thickness))
+    phase = rng.uniform(0, 2 * np.pi) if kind.notches else 0.0
     # The first point deep enough to hold the lesion, or else the deepest.
-    return Lesion(finding, points[np.minimum(depths, radii.min()).argmax()], radii, None)
+    return Lesion(finding, points[np.minimum(depths, radii.min()).argmax()], radii, phase=phase)
 
 
 @dataclass(frozen=True)
@@ -273,6 +283,7 @@ def ct_phantom(
     lesions = draw_lesions(rng, kinds, grid)
     for lesion in lesions:
         lesion.paint(grid, image, rng.uniform(*lesion.finding.kind.look))
-    image = image * source.contrast + noise(rng, grid.shape, source.noise)
+    image += np.maximum(image, 0) * (source.contrast - 1)  # every scanner is calibrated on air and water
+    image += noise(rng, grid.shape, source.noise)
     volume = Volume(name, np.rint(np.maximum(image, -1024)).astype(np.int16), grid.affine, source.axes)
     return Phantom(source.name, [volume], {lesion.finding: lesion.mask(grid) for lesion in lesions})

@@ -10,8 +10,8 @@ from .drawing import Grid, Kind, Modality, Phantom, Range, Source, ct_phantom, e
 SHAPE, EXTENT = (64, 64, 16), (210, 210, 140)
 SOURCES = (
     Source("site_a", noise=2.5, contrast=1.0, axes="LPS"),
-    Source("site_b", noise=3.5, contrast=1.02, axes="RAS"),
-    Source("site_c", noise=4.5, contrast=0.98, axes="PLI"),
+    Source("site_b", noise=3.5, contrast=1.04, axes="RAS"),
+    Source("site_c", noise=4.5, contrast=0.96, axes="PLI"),
 )
 
 # Name, prevalence, radius in mm, HU (brain is about 30), tissue, site of the centre, phrases.
@@ -58,19 +58,19 @@ def add_head(grid: Grid, ventricle: float, skull: float) -> None:
     bent = across - 8 - grid.y * grid.y / 130
     lateral = ellipsoid_depth([bent / ventricle, (grid.y + 3) / 32, (grid.z - 7) / 12], (ventricle, 32, 12))
     ventricles = np.maximum(lateral, grid.ellipsoids(((0, -2, -9), (2.5, 12, 9)), ((0, -30, -32), (6, 5, 8))))
+    bone = np.minimum(brain + skull, -brain)
+    sinuses = grid.ellipsoids(((11, 73, -27), (10, 9, 11)), ((52, -14, -38), (9, 12, 9)), mirrored=True)
     grid.tissues = {
         "scalp": brain + (skull + 5),
         "outside the skull": -brain - skull,
-        "skull": np.minimum(brain + skull, -brain),
-        "sinuses": np.minimum(
-            grid.ellipsoids(((10, 76, -27), (9, 7, 10)), ((54, -14, -40), (7, 11, 8)), mirrored=True), -brain - 1
-        ),
+        "skull": bone,
+        "sinuses": np.minimum(sinuses, bone - 0.5),
         "brain": brain,
         "white matter": np.minimum(brain - 11 + folds, across - 3),
         "deep nuclei": grid.ellipsoids(((20, 4, -8), (9, 17, 10)), mirrored=True),
         "ventricles": ventricles,
         "distended ventricles": lateral + 4,
-        "dilated ventricles": lateral + 8,
+        "dilated ventricles": ellipsoid_depth([bent / 14, (grid.y + 3) / 40, (grid.z - 7) / 20], (14, 40, 20)),
     }
 
 

@@ -17,10 +17,15 @@ from isal import igzip
 from nibabel.orientations import axcodes2ornt
 from PIL import Image
 
-from . import head_ct
+from . import brain_mri, chest_ct, head_ct, ultrasound
 from .drawing import Picture, Volume, pick
 
-MODALITIES = {"head_ct": head_ct.MODALITY}
+MODALITIES = {
+    "brain_mri": brain_mri.MODALITY,
+    "head_ct": head_ct.MODALITY,
+    "chest_ct": chest_ct.MODALITY,
+    "ultrasound": ultrasound.MODALITY,
+}
 MAX_STUDIES = 100_000
 # By index, so that a longer set extends a shorter one and three studies fill every split.
 SPLIT_CYCLE = ("train", "val", "test", "train", "train", "train", "train", "test", "train", "train")
