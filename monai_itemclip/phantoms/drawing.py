@@ -161,7 +161,7 @@ def noise(rng: Generator, shape: tuple[int, ...], deviation: float) -> Array:
 
 
 def pick(rng: Generator, choices: Sequence[Look]) -> Look:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 @dataclass(frozen=True)
