@@ -1,0 +1,130 @@
+"""Which column of a table of reports holds what."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+from monai_itemclip.readers.tables import Table, parse_label
+
+
+def _names(stems: str, endings: str = "") -> tuple[str, ...]:
+    return tuple(stem + ending for stem in stems.split() for ending in ["", *endings.split()])
+
+
+# What a study may be known by, best first. A table often has several.
+KEY_HEADERS = {
+    "study": _names("study", "id name") + _names("examid"),
+    "accession": _names("accession acc", "number no num nr id"),
+    "uid": _names("studyinstanceuid studyuid"),
+    "folder": _names("folder directory studyfolder volumename", "name"),
+}
+_VAGUE_KEYS = _names("case scan exam", "id") + _names("id uid filename file path")
+HEADERS = {
+    "patient": _names("patient subject", "id number no") + _names("mrn medicalrecordnumber"),
+    "report": _names("report radiologyreport fullreport", "s text txt body en") + _names("text narrative"),
+    "findings": _names("finding findings", "text en"),
+    "impression": _names("impression impressions conclusion conclusions", "text en"),
+    "items": _names("items itemized itemizedfindings itemisedfindings findingslist"),
+    "normal": _names("normal isnormal"),
+    "split": _names("split subset partition"),
+    "source": _names("source site institution hospital"),
+}
+_PURPOSE = {
+    "study": "the study's id, accession number, study UID or folder",
+    "patient": "the patient's id",
+    "report": "the report's text",
+    "findings": "the findings section",
+    "impression": "the impression section",
+    "items": "findings that are already itemized, as a JSON list",
+    "normal": "whether an already itemized study is normal",
+    "split": "train, val or test",
+    "source": "the site or scanner",
+}
+TEXT_ROLES = ("report", "findings", "impression", "items")
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """A header for each role. None finds it by an obvious header, and "" (no labels: `()`) leaves the role out."""
+
+    study: str | None = None
+    patient: str | None = None
+    report: str | None = None
+    findings: str | None = None
+    impression: str | None = None
+    items: str | None = None
+    normal: str | None = None
+    split: str | None = None
+    source: str | None = None
+    labels: tuple[str, ...] | None = None
+
+    @staticmethod
+    def purposes() -> dict[str, str]:
+        """What each single column holds, for a command's --ROLE-column options."""
+        return dict(_PURPOSE)
+
+    def named(self) -> list[str]:
+        single = [getattr(self, field.name) for field in fields(self) if field.name != "labels"]
+        return [name for name in (*single, *(self.labels or ())) if name]
+
+    def likely_headers(self) -> Iterator[str]:
+        for names in (*KEY_HEADERS.values(), _VAGUE_KEYS, *HEADERS.values(), self.named()):
+            yield from names
+
+
+def choose_columns(table: Table, wanted: Columns) -> tuple[Columns, dict[str, str]]:
+    """The table's own header for each role ("" where it has none), and for each kind of key that it has."""
+    taken = {table.column(name) for name in wanted.named()}
+
+    def obvious(role: str, names: tuple[str, ...]) -> str:
+        found = [name for name in table.matching(names) if name not in taken]
+        if len(found) > 1:
+            raise ValueError(
+                f"{table.path}: each of the columns {found} could hold {_PURPOSE[role]}. "
+                f"Choose one with --{role}-column."
+            )
+        return found[0] if found else ""
+
+    if wanted.study:
+        keys = {"study": table.column(wanted.study)}
+    else:
+        keys = {kind: name for kind, names in KEY_HEADERS.items() if (name := obvious("study", names))}
+        keys = keys or {"study": obvious("study", _VAGUE_KEYS)}
+    chosen = {"study": next(iter(keys.values()))}
+    if not chosen["study"]:
+        raise ValueError(
+            f"{table.path}: no column plainly holds {_PURPOSE['study']}. "
+            f"Choose one with --study-column; the header has {table.describe_header()}."
+        )
+    text_is_chosen = any(getattr(wanted, role) for role in ("report", "items"))
+    for role, names in HEADERS.items():
+        name = getattr(wanted, role)
+        if name is None and not (text_is_chosen and role in TEXT_ROLES):
+            chosen[role] = obvious(role, names)
+        else:
+            chosen[role] = table.column(name) if name else ""
+    columns = Columns(**chosen, labels=())
+    if wanted.labels is not None:
+        return replace(columns, labels=tuple(map(table.column, wanted.labels))), keys
+    used = {*columns.named(), *keys.values()} - {columns.normal}
+    labels = [table.column(name) for name in table.header if name not in used and _holds_labels(table, name)]
+    return replace(columns, labels=tuple(labels)), keys
+
+
+def _holds_labels(table: Table, name: str) -> bool:
+    known, odd = 0, []
+    for row in table.rows:
+        cell = row.cells[name]
+        if cell.startswith("{") and name.casefold() == "labels":
+            return True
+        try:
+            known += parse_label(cell) is not None
+        except ValueError as error:
+            if not odd:
+                first = f"line {row.line}: {error}"
+            odd.append(row.line)
+    if odd and known >= len(odd):
+        warnings.warn(f"{table.path}: column {name!r} is not taken as a label, for {first}.", stacklevel=2)
+    return bool(known) and not odd

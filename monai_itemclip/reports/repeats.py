@@ -1,0 +1,118 @@
+"""Folding an impression into the findings that it repeats."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from .lexicon import SITE, Kind, kind_of, pattern, sides_of, vocabulary, words_of
+
+_COMPARED = 100  # findings that an impression is held against, which keeps the time linear
+
+_SAME = {
+    word: group[0]
+    for group in map(
+        str.split,
+        """kidney renal, liver hepatic, spleen splenic, ovary ovarian ovaries, uterus uterine, pleura pleural,
+        cerebellum cerebellar, thalamus thalamic, pons pontine, pancreas pancreatic, axilla axillary, aorta aortic,
+        testis testicle testicular, stone calculus calculi, base basal basilar, apex apical, artery arterial,
+        vein venous, hematoma haematoma, hemorrhage haemorrhage, edema oedema, tumor tumour, infarct infarction,
+        thrombus thrombosis, enlarged enlargement, dilated dilatation dilation, thickened thickening,
+        occluded occlusion, ischemic ischaemic, fracture fractured""".split(","),
+    )
+    for word in group
+}
+_PHRASES = [
+    (pattern(names), same)
+    for names, same in [
+        ("cholelithiasis|gallstones?", "gallbladder stone"),
+        ("nephrolithiasis", "kidney stone"),
+        ("middle cerebral artery", "mca"),
+        ("internal carotid artery", "ica"),
+        ("hepatomegaly", "liver enlarged"),
+        ("splenomegaly", "spleen enlarged"),
+        ("cardiomegaly", "heart enlarged"),
+    ]
+]
+_EMPTY = vocabulary("""sided side lobe region area gland lung pulmonary intracranial brain described above again
+    incidental known territory""")
+_MEANT = vocabulary("no not without rads single")  # plain words that do change a finding
+# Two lesions differ by one of these, so where both texts choose from a group they must choose alike.
+_CONTRASTS = [
+    vocabulary(group)
+    for group in """upper middle mid lower superior inferior apex base, anterior posterior, medial lateral inner outer,
+    frontal parietal temporal occipital cerebellum, proximal distal, acute subacute chronic old,
+    tiny small large, minimal mild moderate severe""".split(",")
+]
+_MODIFIERS = frozenset().union(*_CONTRASTS[-3:]) | {"stable", "unchanged", "simple", "benign"}
+_DIAGNOSIS = pattern("""(?:most |highly )?(?:consistent with|compatible with|in keeping with|suspicious|suggestive of
+    |concerning for|likely|probably|possibly|representing|(?:bi|ti)-?rads)""")
+
+
+@dataclass(frozen=True, slots=True)
+class _Gist:
+    words: tuple[str, ...]
+    sides: frozenset[str]
+    plurals: frozenset[str]
+
+    @staticmethod
+    def of(text: str) -> _Gist:
+        lower = text.lower()
+        for names, same in _PHRASES:
+            lower = names.sub(same, lower)
+        words, plurals = [], set()
+        for word in words_of(lower):
+            kind = kind_of(word)
+            if word in _EMPTY or (kind is Kind.PLAIN and word not in _MEANT | {"mm", "cm"}):
+                continue
+            single = re.sub(r"(?<=ss)es$|(?<![siu])s$", "", word)
+            words.append(_SAME.get(word) or _SAME.get(single, single))
+            if single != word and kind is Kind.FINDING:
+                plurals.add(words[-1])
+        return _Gist(tuple(words), frozenset(sides_of(text)), frozenset(plurals))
+
+    def covers(self, other: _Gist, *, loosely: bool = False) -> bool:
+        """Whether `other` says nothing more than this; `loosely`, nothing but a grade or an age."""
+        mine, theirs = set(self.words), set(other.words)
+        if not theirs or (other.sides and other.sides != self.sides) or not other.plurals <= self.plurals:
+            return False
+        if any(mine & group and theirs & group and mine & group != theirs & group for group in _CONTRASTS):
+            return False
+        if len(other.sides) > 1:  # word order is all that tells which finding is on which side
+            return self.words == other.words
+        extra = {word for word in theirs - mine if kind_of(word) is not Kind.SIDE}
+        return extra <= _MODIFIERS if loosely else not extra
+
+
+def merge(findings: list[str], impressions: list[str]) -> list[str]:
+    """The findings, and what the impressions add to them. No word that tells something is lost."""
+    items = list(dict.fromkeys(findings))
+    gists = [_Gist.of(item) for item in items[:_COMPARED]] if impressions else []
+    for text in dict.fromkeys(impressions):
+        gist = _Gist.of(text)
+        if any(known.covers(gist) for known in gists):
+            continue
+        link = _DIAGNOSIS.search(text.lower())
+        head, tail = (_Gist.of(text[: link.start()]), _Gist.of(text[link.start() :])) if link else (gist, None)
+        fuller = [
+            place
+            for place, known in enumerate(gists)
+            if known.sides == gist.sides and gist.covers(known) and _one_lesion(gist, known)
+        ]
+        same = [
+            place for place, known in enumerate(gists) if known.sides == gist.sides and known.covers(head, loosely=True)
+        ]
+        elsewhere = tail and any(kind_of(word) in SITE and word not in head.words for word in tail.words)
+        if len(fuller) == 1:
+            items[fuller[0]], gists[fuller[0]] = text, gist
+        elif len(same) == 1 and not elsewhere and len(items[same[0]]) < 1000:
+            items[same[0]] = f"{items[same[0]].rstrip('.')}; {text}"
+            gists[same[0]] = _Gist.of(items[same[0]])
+        else:
+            items.append(text)
+    return list(dict.fromkeys(items))
+
+
+def _one_lesion(full: _Gist, brief: _Gist) -> bool:
+    another = {"second", "another", "additional", "further", "new", "separate"} & (set(full.words) - set(brief.words))
+    return not another and any(kind_of(word) is Kind.FINDING for word in brief.words)
