@@ -1,0 +1,23 @@
+"""MONAI dictionary transforms over a study: a list of MetaTensors, one a series."""
+
+from .augmentation import RandContrastd, RandMirrord, RandSeriesd, RandShiftd, RandTurnd
+from .geometry import FitPicturesd, FitVolumesd, ResampleVolumesd
+from .intensity import CheckHounsfieldd, Quantized, ScalePercentilesd, Windowd
+from .study import LoadStudyd, StackSeriesd
+
+__all__ = [
+    "CheckHounsfieldd",
+    "FitPicturesd",
+    "FitVolumesd",
+    "LoadStudyd",
+    "Quantized",
+    "RandContrastd",
+    "RandMirrord",
+    "RandSeriesd",
+    "RandShiftd",
+    "RandTurnd",
+    "ResampleVolumesd",
+    "ScalePercentilesd",
+    "StackSeriesd",
+    "Windowd",
+]

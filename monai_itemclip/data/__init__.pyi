@@ -1,0 +1,10 @@
+from .dataset import StepSampler as StepSampler
+from .dataset import StudyDataset as StudyDataset
+from .dataset import study_batches as study_batches
+from .loader import StudyLoader as StudyLoader
+from .manifest import label_prompts as label_prompts
+from .manifest import read_manifest as read_manifest
+from .manifest import read_prompts as read_prompts
+from .manifest import select as select
+from .manifest import write_manifest as write_manifest
+from .pairs import PairSampler as PairSampler

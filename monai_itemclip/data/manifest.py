@@ -1,0 +1,243 @@
+"""A data set's two files, manifest.jsonl and prompts.json. Every fault is reported before any work starts."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..files import PathLike, replacing
+from ..records import SPLITS, Record, SeriesSource
+
+MAX_FILE_BYTES = 4 << 30
+MAX_TEXT_LENGTH = 10_000
+
+_FIELDS = {field.name for field in dataclasses.fields(Record)} - {"origin"}
+_SERIES_FIELDS = {field.name for field in dataclasses.fields(SeriesSource)}
+_SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "valid": "val", "validation": "val"}
+_TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
+_UNKNOWN = ("", "none", "nan")
+
+
+def read_manifest(path: PathLike) -> list[Record]:
+    """The rows of a manifest, or of the manifest.jsonl in a folder."""
+    path = _in_folder(path, "manifest.jsonl")
+    folder = os.path.dirname(os.path.abspath(path))
+    records: list[Record] = []
+    problems: list[str] = []
+    extra: set[str] = set()
+    # Not splitlines: it also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(_text(path).split("\n"), 1):
+        if not line.strip():
+            continue
+        where = origin = f"{path} line {number}"
+        try:
+            row = _lower_keys(_DECODER.decode(line), "a row")
+            where += f", study {row['study']!r}" if "study" in row else ""
+            for name in row.keys() - _FIELDS - extra:
+                if near := difflib.get_close_matches(name, _FIELDS - row.keys(), 1, 0.8):
+                    raise ValueError(f"unknown field {name!r}; rename it to {near[0]!r}")
+                extra.add(name)
+            records.append(_record(row, folder, origin))
+        except json.JSONDecodeError as error:
+            problems.append(f"{where}: {error.msg} at column {error.colno}; write one whole JSON object on each line")
+        except (ValueError, RecursionError) as error:
+            problems.append(f"{where}: {error}")
+    refuse(problems + _conflicts(records))
+    if not records:
+        raise ValueError(f"{path} has no rows; write one JSON object on a line for each study")
+    if extra:
+        warnings.warn(f"{path}: ignoring the unknown fields {', '.join(sorted(extra))}", stacklevel=2)
+    return records
+
+
+def write_manifest(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    with replacing(path) as file:
+        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def select(records: Sequence[Record], split: str | Sequence[str], training: bool = False) -> list[Record]:
+    """The studies of a split, of several, or of "all", once their files are found and they can be trained on."""
+    splits = [split] if isinstance(split, str) else list(split)
+    counts = Counter(record.split for record in records)
+    if empty := [name for name in splits if name != "all" and not counts[name]]:
+        found = ", ".join(f"{count} in {name or 'no split'}" for name, count in counts.items())
+        raise ValueError(
+            f"the {empty[0]!r} split is empty: from {records[0].where} on there are {found}. "
+            f'Give some rows "split": "{empty[0]}", or choose another split or "all".'
+        )
+    if counts[None] and "all" not in splits:
+        warnings.warn(f"{counts[None]} studies have no split and are left out", stacklevel=2)
+    chosen = [record for record in records if "all" in splits or record.split in splits]
+    problems = [
+        f"{record.where}: {source.path} does not exist; correct the path, which is relative to the manifest"
+        for record in chosen
+        for source in record.series
+        if not os.path.exists(source.path)
+    ]
+    problems += [
+        f'{record.where}: a training study has no findings; list them, or set "normal": true if there are none'
+        for record in chosen
+        if training and not record.findings and not record.normal
+    ]
+    refuse(problems)
+    return chosen
+
+
+def read_prompts(path: PathLike) -> dict[str, list[str]]:
+    """{label: [prompt, ...]} from a file, or from the prompts.json in a folder."""
+    path = _in_folder(path, "prompts.json")
+    text = _text(path)
+    try:
+        labels = _object(_DECODER.decode(text), "the file")
+        prompts = {label.strip(): list(_texts(texts, f"label {label!r}")) for label, texts in labels.items()}
+        if not prompts or not all(prompts.values()) or len(prompts) < len(labels):
+            raise ValueError("each label must stand once, with at least one prompt")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f'{path}: {error}. Write it as {{"label": ["prompt", ...], ...}}.') from error
+    return prompts
+
+
+def label_prompts(path: PathLike, records: Sequence[Record]) -> dict[str, list[str]]:
+    """The prompts for evaluating `records`; none, if they have no labels and there is no such file."""
+    labels = {label for record in records for label in record.labels}
+    if not labels and not _in_folder(path, "prompts.json").exists():
+        return {}
+    prompts = read_prompts(path)
+    if unasked := sorted(labels - prompts.keys()):
+        warnings.warn(f"{path} has no prompts for the labels {unasked}, which are not evaluated", stacklevel=2)
+    return prompts
+
+
+def refuse(problems: Sequence[str], shown: int = 20) -> None:
+    """Raise one error for all the problems, if there are any."""
+    if problems:
+        more = [f"... and {len(problems) - shown} more"] if len(problems) > shown else []
+        raise ValueError("\n".join([*problems[:shown], *more]))
+
+
+def _in_folder(path: PathLike, name: str) -> Path:
+    path = Path(str(path))  # a command line turns a folder named 2024 into a number
+    return path / name if path.is_dir() else path
+
+
+def _text(path: Path) -> str:
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} does not exist. A data set is a folder with manifest.jsonl and prompts.json.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB; split the data set")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def _no_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(unique := dict(items)) < len(items):
+        raise ValueError(f"{Counter(key for key, _ in items).most_common(1)[0][0]!r} is given twice; keep one")
+    return unique
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_no_repeats)
+
+
+def _unexpected(what: str, expected: str, value: Any) -> ValueError:
+    return ValueError(f"expected {what} to be {expected}, found {json.dumps(value)[:60]}")
+
+
+def _object(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _unexpected(what, "a JSON object", value)
+    return value
+
+
+def _lower_keys(value: Any, what: str) -> dict[str, Any]:
+    return _no_repeats([(key.strip().lower(), item) for key, item in _object(value, what).items() if item is not None])
+
+
+def _name(value: Any, what: str) -> str:
+    if type(value) not in (str, int) or not (name := str(value).strip()):
+        raise _unexpected(what, "a text that is not empty", value)
+    return name
+
+
+def _texts(value: Any, what: str) -> tuple[str, ...]:
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list) or not all(isinstance(text, str) and len(text) <= MAX_TEXT_LENGTH for text in texts):
+        raise _unexpected(what, f"a list of texts of up to {MAX_TEXT_LENGTH} characters", value)
+    return tuple(dict.fromkeys(filter(None, map(str.strip, texts))))
+
+
+def _truth(value: Any, what: str) -> int | None:
+    word = str(value).strip().lower()
+    if word not in _TRUTH and word not in _UNKNOWN:
+        raise _unexpected(what, "1, 0, true, false or null", value)
+    return _TRUTH.get(word)
+
+
+def _path(value: Any, folder: str, what: str) -> str:
+    return os.path.join(folder, _name(value, what))
+
+
+def _source(entry: Any, folder: str) -> SeriesSource:
+    fields = _lower_keys(entry, 'a series ({"path", "name"})')
+    if unknown := fields.keys() - _SERIES_FIELDS:
+        raise ValueError(f"a series has the unknown field {min(unknown)!r}; use {', '.join(sorted(_SERIES_FIELDS))}")
+    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    fields["path"] = _path(fields.get("path"), folder, "a series' path")
+    fields["name"] = _name(fields["name"], "a series' name") if fields.get("name", "") != "" else ""
+    return SeriesSource(**fields)
+
+
+def _record(row: dict[str, Any], folder: str, origin: str) -> Record:
+    study = _name(row.get("study"), '"study"')
+    if not isinstance(series := row.get("series"), list) or not series:
+        raise _unexpected('"series"', 'a list of {"path", "name"}', series)
+    sources = tuple(_source(entry, folder) for entry in series)
+    patient, split, source = (
+        _name(row[key], f'"{key}"') if row.get(key, "") != "" else None for key in ("patient", "split", "source")
+    )
+    if split is not None and split.lower() not in _SPLIT_NAMES:
+        raise _unexpected('"split"', " or ".join(SPLITS), split)
+    labels, masks, attributes = (_object(row.get(key, {}), f'"{key}"') for key in ("labels", "masks", "attributes"))
+    return Record(
+        study=study,
+        series=sources,
+        patient=patient,
+        split=_SPLIT_NAMES[split.lower()] if split else None,
+        findings=_texts(row.get("findings", []), '"findings"'),
+        normal=bool(_truth(row.get("normal", False), '"normal"')),
+        labels={
+            label.strip(): truth
+            for label, value in labels.items()
+            if (truth := value if type(value) is int and 0 <= value <= 1 else _truth(value, repr(label))) is not None
+        },
+        masks={label.strip(): _path(path, folder, f"mask {label!r}") for label, path in masks.items()},
+        attributes={kind: list(_texts(names, f"attribute {kind!r}")) for kind, names in attributes.items()},
+        source=source,
+        origin=origin,
+    )
+
+
+def _conflicts(records: Sequence[Record]) -> list[str]:
+    problems = []
+    studies: dict[str, Record] = {}
+    owners: dict[tuple[str, str], Record] = {}
+    for record in records:
+        if (first := studies.setdefault(record.study, record)) is not record:
+            problems.append(f"{record.where}: duplicate of {first.origin}; give each study one row and its own id")
+        elif record.split:
+            shared = [("file", source.path) for source in record.series]
+            for kind, name in [("patient", record.patient), *shared] if record.patient else shared:
+                if (first := owners.setdefault((kind, name), record)).split != record.split:
+                    problems.append(
+                        f"{record.where}: {kind} {name!r} is in {record.split} here and in {first.split} at "
+                        f"{first.where}; put all of a patient's studies in one split"
+                    )
+    return problems

@@ -1,0 +1,22 @@
+"""MPS, multi-positive SigLIP."""
+
+from __future__ import annotations
+
+from torch import Tensor
+from torch.nn.modules.loss import _Loss
+
+from ..structures import PairScores
+from .pair import pair_loss
+
+
+class GlobalAlignmentLoss(_Loss):
+    """A study's one vector should match each of its own findings, and no other finding in the batch.
+
+    Example: `GlobalAlignmentLoss()(network(batch)).backward()`
+    """
+
+    def forward(self, input: PairScores, target: None = None) -> Tensor:
+        pairs = input.pairs
+        own = pair_loss(input, input.overall.gather(1, pairs.text), 1) * (pairs.sign == 1)
+        others = pair_loss(input, input.overall, -1) * pairs.negatives
+        return (own.sum() + others.sum()) / (pairs.batch_size * pairs.max_findings)

@@ -1,0 +1,30 @@
+"""What the terms share: the sigmoid loss of a pair, and the weights of a study's pairs."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..structures import PairScores
+
+
+def pair_loss(scores: PairScores, cosines: Tensor, sign: Tensor | int) -> Tensor:
+    """softplus(-z (scale c + bias)), with z = +1 for a match and -1 otherwise."""
+    return -F.logsigmoid(sign * (scores.scale * cosines + scores.bias))
+
+
+def pair_weights(scores: PairScores, worst_weight: float) -> Tensor:
+    """1 for each pair, and `worst_weight` for the own finding with the lowest TCSim in each study (UWP)."""
+    local, sign = needed(scores.local, "TCSim").detach(), scores.pairs.sign
+    worst = local.masked_fill(sign != 1, torch.inf).argmin(1, keepdim=True)
+    return sign.abs().to(local).scatter_(1, worst, worst_weight)
+
+
+def needed(cosines: Tensor | None, name: str) -> Tensor:
+    if cosines is None:
+        raise ValueError(
+            f"this loss needs {name}, which the network did not compute. "
+            "Give the network a CrossAttention and the PairSampler a key_fraction, or leave the term out."
+        )
+    return cosines

@@ -1,0 +1,49 @@
+"""A method's whole loss: named terms and their weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.loss import _Loss
+
+from ..structures import PairScores
+from .global_alignment import GlobalAlignmentLoss
+from .key_token import KeyTokenLoss
+from .local_alignment import LocalAlignmentLoss
+from .separation import SeparationLoss
+
+
+class WeightedLoss(_Loss):
+    """The weighted sum of any terms. A term has the weight 1 unless given another, and is skipped at 0."""
+
+    def __init__(self, terms: Mapping[str, nn.Module], weights: Mapping[str, float] | None = None) -> None:
+        super().__init__()
+        self.weights = {**dict.fromkeys(terms, 1.0), **(weights or {})}
+        if self.weights.keys() != terms.keys() or not any(self.weights.values()):
+            raise ValueError(f"expected weights for the terms {list(terms)}, not all 0, found {weights}")
+        self.terms = nn.ModuleDict({name: term for name, term in terms.items() if self.weights[name]})
+
+    def itemized(self, scores: PairScores) -> dict[str, Tensor]:
+        """The sum as "loss", and each term before its weight."""
+        values = {name: term(scores) for name, term in self.terms.items()}
+        return {"loss": torch.stack([self.weights[name] * value for name, value in values.items()]).sum(), **values}
+
+    def forward(self, input: PairScores, target: None = None) -> Tensor:
+        return self.itemized(input)["loss"]
+
+
+class ItemizedLoss(WeightedLoss):
+    """ILA + iis_weight IIS + mps_weight MPS + kta_weight KTA. The defaults are the published brain MRI recipe's."""
+
+    def __init__(
+        self, worst_weight: float = 1.5, iis_weight: float = 1.0, mps_weight: float = 0.01, kta_weight: float = 1.0
+    ) -> None:
+        terms = {
+            "ila": LocalAlignmentLoss(worst_weight),
+            "iis": SeparationLoss(),
+            "mps": GlobalAlignmentLoss(),
+            "kta": KeyTokenLoss(worst_weight),
+        }
+        super().__init__(terms, {"iis": iis_weight, "mps": mps_weight, "kta": kta_weight})

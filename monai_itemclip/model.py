@@ -1,0 +1,57 @@
+"""A trained model, ready for questions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from monai.networks import eval_mode
+from torch import nn
+
+from .data import StudyLoader
+from .files import PathLike
+from .networks import ItemCLIP, autocast, read_model, write_model
+
+
+class Model(nn.Module):
+    """A network with the preprocessing that it was trained with.
+
+    `precision` is "fp32", or "bf16" or "auto" to trade the third decimal of a score for speed.
+    """
+
+    def __init__(
+        self, network: ItemCLIP, loader: StudyLoader, notes: dict[str, Any] | None = None, precision: str = "fp32"
+    ) -> None:
+        super().__init__()
+        self.network, self.loader, self.notes, self.precision = network, loader, notes or {}, precision
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.bias.device
+
+    def score(self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str]) -> dict[str, float]:
+        """{prompt: TCSim}, from -1 to 1. `scan` is a file or a folder, or a list of them that make one study."""
+        texts = checked_prompts(prompts)
+        batch = self.loader(scan).to(self.device)
+        with eval_mode(self.network), autocast(self.device, self.precision):
+            (scores,) = self.network.similarity(self.network.vision(batch), self.network.text(texts))
+        return dict(zip(texts, scores.tolist(), strict=True))
+
+    def forward(self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str]) -> dict[str, float]:
+        return self.score(scan, prompts)
+
+    def save(self, path: PathLike) -> None:
+        write_model(path, self.network, self.loader, self.notes)
+
+
+def load(path: PathLike, device: torch.device | str = "cpu", precision: str = "fp32") -> Model:
+    """Open a model.pt. It needs no hub and no config, and runs no code from the file."""
+    return Model(*read_model(path), precision=precision).to(device).eval()
+
+
+def checked_prompts(prompts: str | Sequence[str]) -> list[str]:
+    texts = [prompts] if isinstance(prompts, str) else list(prompts)
+    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+        raise ValueError(f'expected one or more prompts in words, such as ["glioma"], found {prompts!r}')
+    return list(dict.fromkeys(texts))

@@ -1,0 +1,71 @@
+"""model.pt: the weights, with the architecture, tokenizer and preprocessing as plain data."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import zipfile
+from typing import Any
+
+import torch
+
+from .. import transforms  # noqa: F401  (a stored loader names its classes)
+from ..data.loader import StudyLoader
+from ..files import PathLike, replacing
+from ..settings import describe, rebuild
+from .itemclip import ItemCLIP
+
+FORMAT_VERSION = 1
+
+
+def write_model(path: PathLike, network: ItemCLIP, loader: StudyLoader, notes: dict[str, Any] | None = None) -> None:
+    """`notes` is JSON data that travels with the model, such as its calibration."""
+    content = {
+        "format_version": FORMAT_VERSION,
+        "settings": json.dumps({"network": describe(network), "loader": describe(loader)}),
+        "notes": json.dumps(notes or {}),
+        "model": {name: values.detach().cpu() for name, values in network.state_dict().items()},
+    }
+    write_tensors(path, content)
+
+
+def read_model(path: PathLike) -> tuple[ItemCLIP, StudyLoader, dict[str, Any]]:
+    content = read_tensors(path)
+    if not {"format_version", "settings", "model"} <= content.keys():
+        raise ValueError(f"{path} is not a monai_itemclip model. Give the model.pt that training wrote.")
+    if content["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {content['format_version']}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade monai_itemclip."
+        )
+    try:
+        with torch.random.fork_rng(devices=[]):  # building draws weights, which must not disturb the caller's stream
+            parts = rebuild(json.loads(content["settings"]))
+        parts["network"].load_state_dict(content["model"])
+        return parts["network"], parts["loader"], json.loads(content["notes"])
+    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+        raise ValueError(f"{path} does not hold a model that this release can build: {error}") from error
+
+
+def write_tensors(path: PathLike, content: dict[str, Any]) -> None:
+    try:
+        with replacing(path, "wb") as file:
+            torch.save(content, file)
+    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise OSError(
+            f"cannot write {path}: {cause}. Any earlier file there is intact. Check the free space and permissions."
+        ) from error
+
+
+def read_tensors(path: PathLike) -> dict[str, Any]:
+    """A dictionary from torch.save, without running any code from it."""
+    try:
+        content = torch.load(str(path), map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{path} is damaged, or holds something other than tensors and plain data. Copy the file again."
+        ) from error
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} holds a {type(content).__name__}, not a model")
+    return content

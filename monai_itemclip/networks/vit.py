@@ -1,0 +1,157 @@
+"""The hierarchical ViT of HLIP (Zhao et al., arXiv 2505.21862), on packed studies."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..data.dataset import derived_seed
+from ..settings import Stored
+from ..structures import Embeddings, StudyBatch
+from .blocks import Block, sine_code
+from .series_names import SeriesNameEncoder
+
+MEAN, STD = 0.449, 0.226
+
+Groups = list[list[int]]  # for each study, the number of patches in each group that attends together
+
+
+def normalised(voxels: Tensor, dtype: torch.dtype) -> Tensor:
+    return voxels.to(dtype).mul_(1 / (255 * STD)).sub_(MEAN / STD)
+
+
+def repeated(rows: Tensor, counts: Sequence[int]) -> Tensor:
+    index = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
+    return rows.index_select(0, index.to(rows.device, non_blocking=True))
+
+
+class StudyEncoder(Stored, nn.Module):
+    """Encodes any number of series a study, in 3D or, with a depth of 1, in 2D.
+
+    Args:
+        shape, patch: depth, rows and columns of a series and of a patch.
+        local: what most layers attend within: "slab" (one depth of a series), "series" or "study".
+        study_layers: the layers that attend over the whole study; by default every third, ending with the last.
+        drop_path: its rate at the last layer, rising from 0 at the first.
+        series_names: adds a vector of each series' name to its patches.
+        recompute: activation checkpointing, for a study that is too large on its own.
+    """
+
+    position: Tensor
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        patch: Sequence[int],
+        channels: int = 1,
+        width: int = 768,
+        depth: int = 12,
+        heads: int = 12,
+        embedding: int = 512,
+        local: str = "series",
+        study_layers: Sequence[int] | None = None,
+        drop_path: float = 0.0,
+        series_names: SeriesNameEncoder | None = None,
+        hidden: int | None = None,
+        eps: float = 1e-6,
+        layer_scale: bool = False,
+        recompute: bool = False,
+    ) -> None:
+        super().__init__()
+        if local not in ("slab", "series", "study"):
+            raise ValueError(f"expected local to be slab, series or study, found {local!r}")
+        self.grid = tuple(n // p for n, p in zip(shape, patch, strict=True))
+        self.patch_shape, self.embedding, self.recompute = (channels, *patch), embedding, recompute
+        study_layers = range(depth - 1, -1, -3) if study_layers is None else study_layers
+        self.scopes = ["study" if layer in study_layers else local for layer in range(depth)]
+        self.drop_rates = np.linspace(0, drop_path, depth)
+
+        self.stem = nn.Linear(math.prod(self.patch_shape), width)
+        self.register_buffer("position", _sine_grid(self.grid, width))
+        self.summary = nn.Parameter(torch.zeros(width))
+        self.series_names = series_names
+        self.name_projection = None if series_names is None else nn.Linear(series_names.width, width)
+        self.blocks = nn.ModuleList(Block(width, heads, hidden, eps, layer_scale=layer_scale) for _ in range(depth))
+        self.norm = nn.LayerNorm(width, eps)
+        self.projection = nn.Linear(width, embedding, bias=False)
+        nn.init.normal_(self.summary, std=0.02)
+
+    def forward(self, batch: StudyBatch) -> Embeddings:
+        if (batch.grid, batch.patches.shape[1:]) != (self.grid, self.patch_shape):
+            raise ValueError(
+                f"expected a grid of {self.grid} patches of {self.patch_shape} (channels first), found {batch.grid} "
+                f"of {tuple(batch.patches.shape[1:])}. Give the network and the loader the same shape and patch."
+            )
+        x = self.stem(normalised(batch.patches, self.position.dtype).flatten(1)) + self.position[batch.cells]
+        if self.series_names is not None and self.name_projection is not None:
+            names = self.name_projection(self.series_names([series.name for series in batch.series]))
+            x = x + repeated(names, [series.length for series in batch.series])
+
+        scopes: dict[str, Groups] = {
+            "slab": [[slab for series in study.series for slab in series.slabs] for study in batch.studies],
+            "series": [[series.length for series in study.series] for study in batch.studies],
+            "study": [[length] for length in batch.lengths],
+        }
+        groups = scopes[self.scopes[0]]
+        x = _joined([self.summary[None]] * len(batch), x.split(_flat(groups)), groups)
+        survival = self._survival(batch)
+        for layer, (block, scope) in enumerate(zip(self.blocks, self.scopes, strict=True)):
+            x, groups = _regrouped(x, groups, scopes[scope]), scopes[scope]
+            lengths = [1 + length for length in _flat(groups)]
+            factors = None
+            if survival is not None and self.drop_rates[layer]:
+                factors = repeated(survival[layer], [sum(study) + len(study) for study in groups]).T[..., None]
+            recompute = self.recompute and torch.is_grad_enabled()
+            x = checkpoint(block, x, lengths, factors, use_reentrant=False) if recompute else block(x, lengths, factors)
+
+        summaries, patches = _parted(x, groups)
+        out = self.projection(self.norm(torch.cat([*summaries, *patches])))
+        return Embeddings(*out.split([len(batch), len(batch.patches)]), batch.lengths)
+
+    def _survival(self, batch: StudyBatch) -> Tensor | None:
+        """Drop path's factors, (layers, studies, 2), drawn from each study's own seed."""
+        if not self.training or not self.drop_rates.any():
+            return None
+        seeds = [int(torch.randint(2**56, ())) if study.seed is None else study.seed for study in batch.studies]
+        draws = [np.random.default_rng(derived_seed(seed, "path")).random((len(self.blocks), 2)) for seed in seeds]
+        rates = self.drop_rates[:, None, None]
+        return torch.from_numpy((np.stack(draws, 1) >= rates) / (1 - rates)).to(self.position, non_blocking=True)
+
+
+def _flat(groups: Groups) -> list[int]:
+    return [length for study in groups for length in study]
+
+
+def _joined(summaries: Sequence[Tensor], patches: Sequence[Tensor], groups: Groups) -> Tensor:
+    """Each group's patches behind a copy of its study's summary."""
+    copies = [summary for summary, study in zip(summaries, groups, strict=True) for _ in study]
+    return torch.cat([piece for pair in zip(copies, patches, strict=True) for piece in pair])
+
+
+def _parted(x: Tensor, groups: Groups) -> tuple[list[Tensor], Sequence[Tensor]]:
+    """Each study's mean summary, and each group's patches."""
+    pieces = x.split([size for length in _flat(groups) for size in (1, length)])
+    copies = iter(pieces[::2])
+    return [torch.cat(list(itertools.islice(copies, len(study)))).mean(0, True) for study in groups], pieces[1::2]
+
+
+def _regrouped(x: Tensor, old: Groups, new: Groups) -> Tensor:
+    if old == new:
+        return x
+    summaries, patches = _parted(x, old)
+    return _joined(summaries, torch.cat(list(patches)).split(_flat(new)), new)
+
+
+def _sine_grid(grid: Sequence[int], width: int) -> Tensor:
+    """A position table for training from scratch: a share of the width for each axis."""
+    shares = [len(part) for part in np.array_split(np.arange(width), len(grid))]
+    cells = torch.cartesian_prod(*map(torch.arange, grid))
+    # A period near the grid's size, so that every feature varies over it.
+    codes = [sine_code(length, share, period=length) for length, share in zip(grid, shares, strict=True)]
+    return torch.cat([code[index] for code, index in zip(codes, cells.T, strict=True)], 1)

@@ -1,0 +1,111 @@
+"""Bring each series' values onto 0 to 1, and then into 8 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from torch import Tensor
+
+from .study import SeriesTransform, like, require
+
+
+def _scaled(image: Tensor, low: float, high: float) -> Tensor:
+    return image.float().clamp(low, high).sub_(low).div_(high - low)
+
+
+class ScalePercentilesd(SeriesTransform):
+    """Clip each series to its own percentiles."""
+
+    def __init__(self, keys: KeysCollection, lower: float = 0.5, upper: float = 99.5) -> None:
+        super().__init__(keys)
+        self.lower, self.upper = lower, upper
+
+    def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
+        image = series.as_tensor()
+        low, high = np.percentile(image.numpy().ravel("K"), [self.lower, self.upper])
+        if low == high:  # a sparse map, such as an angiogram
+            low, high = image.min().item(), image.max().item()
+        if low == high:
+            raise ValueError(f"{series.meta['filename_or_obj']}: every voxel is {low}. Leave this series out.")
+        yield like(series, _scaled(image, float(low), float(high)))
+
+
+class Windowd(SeriesTransform):
+    """Show each CT series through each of `windows`, {name: [low, high]} in Hounsfield units.
+
+    `name` makes the new series' names, from {plane}, {window} and the old {name}. With `as_channels`, the
+    windows are the channels of one series instead, which takes that many times fewer tokens.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        windows: Mapping[str, Sequence[float]],
+        name: str = "{plane}_{window}",
+        as_channels: bool = False,
+    ) -> None:
+        super().__init__(keys)
+        if not windows or any(low >= high for low, high in windows.values()):
+            raise ValueError(f"expected windows as {{name: [low, high]}} with low below high, found {windows}")
+        self.windows, self.name, self.as_channels = windows, name, as_channels
+
+    def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
+        images = {window: _scaled(series.as_tensor(), *ends) for window, ends in self.windows.items()}
+        if self.as_channels:
+            images = {"Windows": torch.cat(list(images.values()))}
+        for window, image in images.items():
+            # Not str.format: the pattern may come from a model file, and format can walk attributes.
+            name = self.name.replace("{plane}", series.meta.get("plane", "AX")).replace("{window}", window)
+            yield like(series, image, name=name.replace("{name}", series.meta["name"]))
+
+
+class CheckHounsfieldd(SeriesTransform):
+    """Refuse a whole head or chest CT whose values cannot be Hounsfield units: it must show air and soft tissue."""
+
+    def __init__(self, keys: KeysCollection = "image") -> None:
+        super().__init__(keys)
+
+    def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
+        require(series, "volume")
+        path, modality = series.meta["filename_or_obj"], series.meta["modality"]
+        if modality not in ("", "CT"):
+            raise ValueError(f"{path}: expected CT, found {modality}. Use the bundle or model for that modality.")
+        values = series.as_tensor().numpy()[(0, *(slice(None, None, max(1, n // 48)) for n in series.shape[1:]))]
+
+        def share(low: float, high: float) -> float:
+            return float(np.mean((values >= low) & (values <= high)))
+
+        # Padding outside the scanner's circle is one value; air that was rescaled twice is noisy.
+        below = np.unique(values[values < -1400], return_counts=True)[1]
+        cause = None
+        if share(-1100, -600) < 0.002:
+            cause = "has no air near -1000, as if its rescale slope and intercept were never applied"
+        if share(-200, 200) < 0.002 or np.sort(below)[:-2].sum() > 0.1 * values.size:
+            cause = "has no soft tissue near 0, or has air far below -1000, as if it were rescaled twice"
+        if cause:
+            raise ValueError(
+                f"{path}: expected Hounsfield units, but the scan ({values.min():g} to {values.max():g}) {cause}. "
+                "Convert it again from DICOM, rescaled once and neither windowed nor normalised."
+            )
+        yield series
+
+
+class Quantized(SeriesTransform):
+    """0 to 1 as 8 bits: the form that is cached, augmented and sent to the device."""
+
+    def __init__(self, keys: KeysCollection = "image") -> None:
+        super().__init__(keys)
+
+    def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
+        image = series.as_tensor()
+        low, high = image.aminmax()
+        if not -1e-3 <= low <= high <= 1 + 1e-3:
+            raise ValueError(
+                f"{series.meta['filename_or_obj']}: expected values from 0 to 1, found {low:g} to {high:g}. "
+                "Put Windowd or ScalePercentilesd before Quantized."
+            )
+        yield like(series, image.mul(255).round_().to(torch.uint8))

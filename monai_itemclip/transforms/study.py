@@ -1,0 +1,82 @@
+"""A study in a MONAI dictionary: loading it, and the base of the transforms that go series by series."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+from torch import Tensor
+
+from .. import readers
+from ..records import SeriesSource
+from ..settings import Stored
+
+Data = dict[Hashable, Any]
+
+
+def like(series: MetaTensor, image: Tensor, affine: np.ndarray | None = None, **meta: Any) -> MetaTensor:
+    """A new image for a series, which keeps what is known of it."""
+    meta = {**series.meta, **meta}
+    if affine is not None:
+        meta["affine"] = torch.from_numpy(affine)
+    return MetaTensor(image, meta=meta)
+
+
+def require(series: MetaTensor, kind: str) -> None:
+    if series.meta["kind"] != kind:
+        raise ValueError(
+            f"{series.meta['filename_or_obj']}: expected a {kind}, found a {series.meta['kind']}. "
+            "Use the bundle or model that was made for this kind of scan."
+        )
+
+
+def series_sources(scan: Any) -> list[SeriesSource]:
+    """A path, or a list of paths or sources, as sources."""
+    items = [scan] if isinstance(scan, str | os.PathLike | SeriesSource) else list(scan)
+    if not items:
+        raise ValueError("expected a scan's path or a list of paths, found an empty list")
+    return [item if isinstance(item, SeriesSource) else SeriesSource(os.fspath(item)) for item in items]
+
+
+class LoadStudyd(Stored, MapTransform):
+    """Read a path, or a list of paths, into a list of MetaTensors."""
+
+    def __init__(self, keys: KeysCollection = "image") -> None:
+        super().__init__(keys)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Data:
+        out = dict(data)
+        for key in self.key_iterator(out):
+            out[key] = [series for source in series_sources(out[key]) for series in readers.read_series(source)]
+            for index, series in enumerate(out[key]):
+                series.meta["scan"] = index
+        return out
+
+
+class SeriesTransform(Stored, MapTransform):
+    """Replaces each series of a study by what `each` makes of it."""
+
+    def each(self, series: MetaTensor) -> Iterable[MetaTensor]:
+        raise NotImplementedError
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Data:
+        out = dict(data)
+        for key in self.key_iterator(out):
+            out[key] = [result for series in out[key] for result in self.each(series)]
+        return out
+
+
+class StackSeriesd(MapTransform):
+    """A preprocessed study as one float tensor on 0 to 1, its series as channels, for other MONAI networks."""
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Data:
+        out = dict(data)
+        for key in self.key_iterator(out):
+            out[key] = like(out[key][0], torch.cat([series.as_tensor() for series in out[key]]) / 255)
+        return out
