@@ -32,3 +32,9 @@ def replacing(path: PathLike, mode: str = "w", durable: bool = True) -> Iterator
 def spreadsheet_text(text: str) -> str:
     """A CSV cell that a spreadsheet shows as text instead of running it as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def shipped(name: str) -> Path:
+    """The "bundles", "transforms" or "tasks" folder: inside the package if installed from a wheel, else beside it."""
+    package = Path(__file__).resolve().parent
+    return package / "shipped" / name if (package / "shipped").is_dir() else package.parent / name
