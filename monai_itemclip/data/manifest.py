@@ -62,8 +62,13 @@ def write_manifest(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
         file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def select(records: Sequence[Record], split: str | Sequence[str], training: bool = False) -> list[Record]:
-    """The studies of a split, of several, or of "all", once their files are found and they can be trained on."""
+def select(
+    records: Sequence[Record], split: str | Sequence[str], training: bool = False, missing_ok: bool = False
+) -> list[Record]:
+    """The studies of a split, of several, or of "all", once their files are found and they can be trained on.
+
+    With `missing_ok`, a missing file is left for the evaluator, which lists it and finishes the other studies.
+    """
     splits = [split] if isinstance(split, str) else list(split)
     counts = Counter(record.split for record in records)
     if empty := [name for name in splits if name != "all" and not counts[name]]:
@@ -79,7 +84,7 @@ def select(records: Sequence[Record], split: str | Sequence[str], training: bool
         f"{record.where}: {source.path} does not exist; correct the path, which is relative to the manifest"
         for record in chosen
         for source in record.series
-        if not os.path.exists(source.path)
+        if not missing_ok and not os.path.exists(source.path)
     ]
     problems += [
         f'{record.where}: a training study has no findings; list them, or set "normal": true if there are none'

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedEvaluator
 
+from ..distributed import gathered
 from ..networks import ItemCLIP, autocast
+from ..records import Record
+from ..structures import StudyBatch
 from .inferer import ZeroShotInferer
+
+_NAMED = 20  # studies in the closing message
 
 
 class StudyEvaluator(SupervisedEvaluator):
-    """Scores each study against the inferer's prompts.
+    """Scores each study against the inferer's prompts, and carries on past those that cannot be read.
 
-    An iteration's output has "pred" and "label", both (studies, labels) with NaN for an unknown label, and the
-    batch's "records" and "embeddings". Other arguments are `SupervisedEvaluator`'s.
+    An iteration's output has:
+        pred, label: (studies, labels), with NaN for an unknown label. There may be no studies.
+        prompt_scores: (studies, prompts), before each label's ensemble is averaged.
+        batch, records, embeddings: the last is None if there are no studies.
+        unreadable: (record, reason) for each study that is missing from the batch.
+
+    From the end of the epoch on, `state.unreadable` lists those of all ranks. Once the handlers have finished they
+    raise a ValueError, or without `strict` a warning. Other arguments are `SupervisedEvaluator`'s.
     """
 
     network: ItemCLIP
@@ -30,27 +43,68 @@ class StudyEvaluator(SupervisedEvaluator):
         network: ItemCLIP,
         inferer: ZeroShotInferer,
         precision: str = "fp32",
+        strict: bool = True,
         **kwargs: Any,
     ) -> None:
+        if isinstance(val_data_loader, Sized) and not len(val_data_loader):
+            # MONAI would skip the run, and the other ranks would wait for this one for ever.
+            val_data_loader = [StudyBatch(torch.empty(0), torch.empty(0), (), ())]
+        handlers = kwargs.pop("val_handlers", None) or []
         # Decollating would deal a batch's ragged lists out to the wrong studies.
         super().__init__(torch.device(device), val_data_loader, network, inferer=inferer, decollate=False, **kwargs)
-        self.autocast = autocast(device, precision)
-        self.add_event_handler(Events.STARTED, lambda: inferer.reset())
+        self.autocast, self.strict = autocast(device, precision), strict
+        self.add_event_handler(Events.STARTED, self._start)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._gather_unreadable)
+        self._register_handlers(handlers)
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        super().run(global_epoch)
+        if failures := [f"{record.where}: {reason}" for record, reason in self.state.unreadable]:
+            more = [f"... and {len(failures) - _NAMED} more"] if len(failures) > _NAMED else []
+            heading = f"{len(failures)} could not be read; all the other studies were finished:"
+            message = "\n".join([heading, *failures[:_NAMED], *more])
+            if self.strict:
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+
+    @contextlib.contextmanager
+    def inference(self) -> Iterator[None]:
+        """The network's mode and precision, for a handler that asks it more about a batch."""
+        with self.mode(self.network), self.autocast:
+            yield
+
+    def skip(self, record: Record, reason: str) -> None:
+        """List a study as unreadable: for a handler that cannot read one of its files, such as a mask."""
+        self.state.unreadable.append((record, reason))
+
+    def _start(self) -> None:
+        self.inferer.reset()
+        self.state.unreadable = []
+
+    def _gather_unreadable(self) -> None:
+        self.state.unreadable = gathered(self.state.unreadable)
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict:
-        for record, reason in batchdata.unreadable:
-            raise ValueError(f"{record.where}: {reason}")
-        with self.mode(self.network), self.autocast:
-            embeddings = self.network.vision(batchdata.to(self.state.device, non_blocking=True))
-            scores = self.inferer.scores(embeddings, self.network).cpu()
-        records = batchdata.records
+        self.state.unreadable += batchdata.unreadable
+        records, names = batchdata.records, self.inferer.labels
+        embeddings, scores = None, torch.empty(0, len(self.inferer.texts))
+        if records:
+            with self.inference():
+                embeddings = self.network.vision(batchdata.to(self.state.device, non_blocking=True))
+                scores = self.inferer.prompt_scores(embeddings, self.network).cpu()
         for record, own in zip(records, scores, strict=True):
             if not own.isfinite().all():
                 raise FloatingPointError(f"{record.where}: its scores are not finite; the model's weights are damaged")
-        labels = torch.tensor(
-            [[record.labels.get(name, torch.nan) for name in self.inferer.labels] for record in records]
-        )
-        self.state.output = {"pred": scores, "label": labels.float(), "records": records, "embeddings": embeddings}
+        labels = torch.tensor([[record.labels.get(name, torch.nan) for name in names] for record in records])
+        self.state.output = {
+            "pred": self.inferer.by_label(scores.T).T,
+            "label": labels.float().view(len(records), len(names)),
+            "prompt_scores": scores,
+            "batch": batchdata,
+            "records": records,
+            "embeddings": embeddings,
+            "unreadable": batchdata.unreadable,
+        }
         self.fire_event(IterationEvents.FORWARD_COMPLETED)
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output

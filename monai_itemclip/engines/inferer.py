@@ -36,8 +36,11 @@ class ZeroShotInferer(Inferer):
         """(prompts, ...) -> (labels, ...)."""
         return torch.stack([own.mean(0) for own in values.split([len(texts) for texts in self.prompts.values()])])
 
+    def prompt_scores(self, embeddings: Embeddings, network: ItemCLIP) -> Tensor:
+        return network.similarity(embeddings, self.vectors(network))
+
     def scores(self, embeddings: Embeddings, network: ItemCLIP) -> Tensor:
-        return self.by_label(network.similarity(embeddings, self.vectors(network)).T).T
+        return self.by_label(self.prompt_scores(embeddings, network).T).T
 
     def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         return self.scores(network.vision(inputs), network)

@@ -25,5 +25,5 @@ class MeanAUROC(IgniteMetricHandler):
     def completed(self, engine: Engine, name: str) -> None:
         super().completed(engine, name)
         if self.labels:
-            values = [None if math.isnan(value) else value for value in self.metric_fn.by_label().tolist()]
+            values = [None if math.isnan(value) else value for value in self.metric_fn.by_label(len(self.labels))]
             engine.state.metrics["auroc"] = dict(zip(self.labels, values, strict=True))

@@ -10,11 +10,15 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
+from ..distributed import gathered, rank
 from ..files import PathLike, replacing, spreadsheet_text
 
 
 class ResultsSaver:
-    """Writes a row of scores for each study and, if the evaluator has metrics, those too. Undefined is null."""
+    """Writes a row of scores for each study and, if the evaluator has metrics, those too. Undefined is null.
+
+    The studies that could not be read go in unreadable.csv, each with its reason.
+    """
 
     def __init__(self, output_dir: PathLike) -> None:
         self.folder = Path(str(output_dir))
@@ -31,6 +35,15 @@ class ResultsSaver:
             self.rows.append([spreadsheet_text(record.study), *(round(score, 7) for score in scores)])
 
     def save(self, engine: Any) -> None:
+        self.rows = gathered(self.rows)
+        if rank():
+            return
+        failures = [[record.study, reason] for record, reason in engine.state.unreadable]
+        (self.folder / "unreadable.csv").unlink(missing_ok=True)
+        if failures:
+            with replacing(self.folder / "unreadable.csv") as file:
+                csv.writer(file).writerows(map(spreadsheet_text, row) for row in [["study", "reason"], *failures])
+            print(f"Unread:  {self.folder / 'unreadable.csv'}")
         with replacing(self.folder / "scores.csv") as file:
             csv.writer(file).writerows([["study", *map(spreadsheet_text, engine.inferer.labels)], *self.rows])
         if metrics := _defined(engine.state.metrics):

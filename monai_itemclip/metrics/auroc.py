@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-import torch
-from monai.metrics import CumulativeIterationMetric
 from scipy.stats import rankdata
-from torch import Tensor
+
+from .base import ScoreMetric, mean
 
 
 def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -21,18 +18,12 @@ def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
     return float((rankdata(scores[known])[positive].sum() - positives * (positives + 1) / 2) / (positives * negatives))
 
 
-class AUROCMetric(CumulativeIterationMetric):
-    """AUROC of (studies, labels) scores. Unlike MONAI's ROCAUCMetric, it takes NaN for an unknown label,
-    and leaves a label with one class out of the mean."""
+class AUROCMetric(ScoreMetric):
+    """Unlike MONAI's ROCAUCMetric, it takes NaN for an unknown label, and leaves a one-class label out of the mean."""
 
-    def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: Any) -> Any:
-        if y is None or y.shape != y_pred.shape:
-            raise ValueError(f"expected a label for each of the {tuple(y_pred.shape)} scores, with NaN where unknown")
-        return y_pred, y
+    def by_label(self, labels: int = 0) -> list[float]:
+        scores, truth = self.table(labels)
+        return [auroc(*pair) for pair in zip(scores.T, truth.T, strict=True)]
 
-    def by_label(self) -> Tensor:
-        scores, labels = (values.cpu().double().numpy() for values in self.get_buffer())
-        return torch.tensor([auroc(*pair) for pair in zip(scores.T, labels.T, strict=True)], dtype=torch.float64)
-
-    def aggregate(self) -> Tensor:
-        return self.by_label().nanmean()
+    def aggregate(self) -> float:
+        return mean(self.by_label())
