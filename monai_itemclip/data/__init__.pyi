@@ -1,6 +1,7 @@
-from .dataset import StepSampler as StepSampler
+from .cache import default_cache_dir as default_cache_dir
+from .batches import StepSampler as StepSampler
+from .batches import study_batches as study_batches
 from .dataset import StudyDataset as StudyDataset
-from .dataset import study_batches as study_batches
 from .loader import StudyLoader as StudyLoader
 from .manifest import label_prompts as label_prompts
 from .manifest import read_manifest as read_manifest
@@ -8,3 +9,5 @@ from .manifest import read_prompts as read_prompts
 from .manifest import select as select
 from .manifest import write_manifest as write_manifest
 from .pairs import PairSampler as PairSampler
+from .tasks import with_task_labels as with_task_labels
+from .tasks import with_window_names as with_window_names

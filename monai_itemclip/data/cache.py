@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -24,6 +25,19 @@ from .loader import StudyLoader
 VERSION = 1
 _META = ("name", "kind", "scan", "plane")
 
+Make = Callable[[], list[MetaTensor]]
+
+
+def default_cache_dir(dataset_dir: PathLike, output_dir: PathLike) -> str:
+    """The data set's own cache if it has one, which `monai-itemclip check` makes, and else one for this output."""
+    own = Path(str(dataset_dir)) / "cache"
+    return str(own if writable_folder(own) else Path(str(output_dir)) / "cache")
+
+
+def writable_folder(path: PathLike) -> bool:
+    """A folder without write permission bits is meant to be left alone, even by root."""
+    return os.path.isdir(path) and bool(os.stat(path).st_mode & 0o222) and os.access(path, os.W_OK)
+
 
 class StudyCache:
     """An entry is named for the settings and the paths, and is made again when its files change or it is damaged.
@@ -36,13 +50,19 @@ class StudyCache:
         self.folder = Path(str(folder)) / _digest([VERSION, describe(loader.preprocessing)])
 
     def read(self, sources: Sequence[SeriesSource]) -> list[MetaTensor]:
+        return self.reader(sources)(lambda: self.loader.read(sources))
+
+    def reader(self, sources: Sequence[SeriesSource]) -> Callable[[Make], list[MetaTensor]]:
+        """Notes the state of the files now. The result gives their entry, and calls its argument if there is none."""
         name = _digest(repr(tuple(sources)))
-        entry = self.folder / name[:2] / name
         # Taken before reading, so that a file that changes meanwhile is noticed next time.
         stamp = _digest([_stamp(file) for source in sources for file in readers.source_files(source)])
+        return functools.partial(self._entry, self.folder / name[:2] / name, stamp)
+
+    def _entry(self, entry: Path, stamp: str, make: Make) -> list[MetaTensor]:
         study = _load(entry, stamp) if entry.exists() else None
         if study is None:
-            study = self.loader.read(sources)
+            study = make()
             try:
                 _store(entry, stamp, study)
             except OSError as error:  # the study itself is fine

@@ -38,10 +38,15 @@ class StudyLoader(Stored):
         return self.pack(self.read(scan))
 
     def read(self, scan: Any) -> list[MetaTensor]:
-        data = {"image": scan}
-        for transform in self.preprocessing:  # Compose would bury the error under a RuntimeError
-            data = transform(data)
-        return data["image"]
+        return _applied(self.preprocessing, scan)
+
+    def load(self, scan: Any) -> list[MetaTensor]:
+        """The first step of `read`: the scans as they are in their files."""
+        return _applied(self.preprocessing[:1], scan)
+
+    def prepare(self, scans: list[MetaTensor]) -> list[MetaTensor]:
+        """The rest of `read`."""
+        return _applied(self.preprocessing[1:], scans)
 
     def pack(self, study: Sequence[MetaTensor], record: Record | None = None, seed: int | None = None) -> StudyBatch:
         cut = [self._cut(series) for series in study]
@@ -79,3 +84,10 @@ class StudyLoader(Stored):
         for blocks, scan in zip(cut, scans, strict=True):
             brightest[scan] = np.maximum(brightest[scan], blocks.flatten(3).numpy().max(3))
         return {scan: body_cells(values, 255 * self.air) for scan, values in brightest.items()}
+
+
+def _applied(transforms: Sequence[Callable], image: Any) -> list[MetaTensor]:
+    data = {"image": image}
+    for transform in transforms:  # Compose would bury the error under a RuntimeError
+        data = transform(data)
+    return data["image"]

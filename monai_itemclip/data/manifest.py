@@ -27,6 +27,13 @@ _UNKNOWN = ("", "none", "nan")
 
 def read_manifest(path: PathLike) -> list[Record]:
     """The rows of a manifest, or of the manifest.jsonl in a folder."""
+    records, problems = parse_manifest(path)
+    refuse(problems)
+    return records
+
+
+def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
+    """The rows that can be read, and what is wrong with the manifest."""
     path = _in_folder(path, "manifest.jsonl")
     folder = os.path.dirname(os.path.abspath(path))
     records: list[Record] = []
@@ -49,12 +56,11 @@ def read_manifest(path: PathLike) -> list[Record]:
             problems.append(f"{where}: {error.msg} at column {error.colno}; write one whole JSON object on each line")
         except (ValueError, RecursionError) as error:
             problems.append(f"{where}: {error}")
-    refuse(problems + _conflicts(records))
-    if not records:
+    if not records and not problems:
         raise ValueError(f"{path} has no rows; write one JSON object on a line for each study")
     if extra:
         warnings.warn(f"{path}: ignoring the unknown fields {', '.join(sorted(extra))}", stacklevel=2)
-    return records
+    return records, problems + _conflicts(records)
 
 
 def write_manifest(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -65,17 +65,23 @@ class Placement:
         A voxel takes the value of the patch that it lies in, and dropped patches are 0. With `smooth`, values
         run linearly from the centre of one patch to the next.
         """
-        grids = on_patch_grid(self.study, maps.float().reshape(-1, maps.shape[-1]))
-        out = torch.zeros(len(grids), *self.shape[::-1])  # in the order of the bytes in a file
+        flat = maps.reshape(-1, maps.shape[-1])
+        out = torch.empty(len(flat), *self.shape[::-1])
+        for run, slab in zip(_runs(self.shape), self.slabs(flat, smooth), strict=True):
+            out[:, run] = slab
+        return out.permute(0, 3, 2, 1).numpy().reshape(*maps.shape[:-1], *self.shape)
+
+    def slabs(self, maps: Tensor, smooth: bool = False) -> Iterator[Tensor]:
+        """`values` of (texts, tokens) a few slices at a time, as (texts, k, j, i): the order of a file's bytes."""
+        grids = on_patch_grid(self.study, maps.float())
         sums = [(view, grids[:, members].sum(1), len(members)) for view, members in self._views]
         for run in _runs(self.shape):
-            count = torch.zeros(())
+            slab, count = torch.zeros(len(grids), run.stop - run.start, *self.shape[1::-1]), torch.zeros(())
             for view, total, series in sums:
                 values, covered = view.sample(total, run, smooth)
-                out[:, run] += values
+                slab += values
                 count = count + series * covered
-            out[:, run] /= count.clamp(min=_SLIVER)
-        return out.permute(0, 3, 2, 1).numpy().reshape(*maps.shape[:-1], *self.shape)
+            yield slab.div_(count.clamp(min=_SLIVER))
 
     def touched(self, mask: ArrayLike) -> Tensor:
         """(tokens,), true where the token's patch overlaps a voxel of `mask` that is not 0."""

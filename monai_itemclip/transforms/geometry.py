@@ -24,7 +24,7 @@ class _Source(NamedTuple):
     spacing: float
 
 
-def _toward(series: MetaTensor, codes: str) -> list[_Source]:
+def toward(series: MetaTensor, codes: str) -> list[_Source]:
     """The volume's axes that run most nearly toward each of `codes`."""
     steps = series.affine.numpy()[:3, :3]
     spacing = np.linalg.norm(steps, axis=0)
@@ -39,8 +39,8 @@ def _toward(series: MetaTensor, codes: str) -> list[_Source]:
     return found
 
 
-def _acquired_plane(series: MetaTensor) -> str:
-    spacing = {plane: source.spacing for plane, source in zip(PLANES, _toward(series, "IPR"), strict=True)}
+def acquired_plane(series: MetaTensor) -> str:
+    spacing = {plane: source.spacing for plane, source in zip(PLANES, toward(series, "IPR"), strict=True)}
     second, first = sorted(spacing, key=spacing.__getitem__)[1:]
     return first if spacing[first] > 1.01 * spacing[second] else "AX"
 
@@ -83,8 +83,8 @@ class FitVolumesd(SeriesTransform):
 
     def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
         require(series, "volume")
-        plane = self.plane or _acquired_plane(series)
-        depth, *sides = _toward(series, PLANES[plane])
+        plane = self.plane or acquired_plane(series)
+        depth, *sides = toward(series, PLANES[plane])
         across, within = ("area", "area") if self.smooth else ("nearest", "linear")
         sized = list(zip(sides, self.shape[1:], strict=True))
         pixel = self.crop * max(side.length * side.spacing / size for side, size in sized)
@@ -114,7 +114,7 @@ class ResampleVolumesd(SeriesTransform):
     def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
         require(series, "volume")
         axes = []
-        for source, size, spacing in zip(_toward(series, self.axcodes), self.shape, self.spacing, strict=True):
+        for source, size, spacing in zip(toward(series, self.axcodes), self.shape, self.spacing, strict=True):
             step = spacing / source.spacing
             whole = round((source.length - 1) / step + 1)
             first = whole // 2 - size // 2 if whole > size else -((size - whole) // 2)
