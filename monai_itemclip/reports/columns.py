@@ -114,7 +114,8 @@ def choose_columns(table: Table, wanted: Columns) -> tuple[Columns, dict[str, st
 
 
 def _holds_labels(table: Table, name: str) -> bool:
-    known, odd = 0, []
+    known = 0
+    odd: list[str] = []
     for row in table.rows:
         cell = row.cells[name]
         if cell.startswith("{") and name.casefold() == "labels":
@@ -122,9 +123,7 @@ def _holds_labels(table: Table, name: str) -> bool:
         try:
             known += parse_label(cell) is not None
         except ValueError as error:
-            if not odd:
-                first = f"line {row.line}: {error}"
-            odd.append(row.line)
+            odd.append(f"line {row.line}: {error}")
     if odd and known >= len(odd):
-        warnings.warn(f"{table.path}: column {name!r} is not taken as a label, for {first}.", stacklevel=2)
+        warnings.warn(f"{table.path}: column {name!r} is not taken as a label, for {odd[0]}.", stacklevel=2)
     return bool(known) and not odd

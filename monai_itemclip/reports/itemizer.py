@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 
-from .clauses import read_sentence, site_of
+from .clauses import Reading, is_signature, read_sentence, site_of
 from .layout import Sentence, split_report
-from .lexicon import FOREIGN, SITE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
+from .lexicon import FOCAL, FOREIGN, SITE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
 from .measurements import is_measurement, is_usual
 from .repeats import merge
 
 MAX_REPORT_CHARACTERS = 100_000  # a long report has 10,000
 
 _REMEDY = "Give the report in English, or its findings as a JSON list."
-_REFERS_BACK = pattern(r"^(?:it|this|they|these)|its|within it|pole|interpolar|cortex|cortical|calyx|quadrant|o'clock")
-_WITHIN_ORGAN = pattern(r"cysts?|nodules?|mass|lesions?|stones?|calcul(?:us|i)|hydro\w+|plaque|stenosis|thrombus|focus")
+_PRONOUN = pattern("it|its|they|this(?= is| has| measures| shows| causes| may| could| represents| contains)")
+_INNER_PART = pattern("it|its|pole|interpolar|cortex|cortical|calyx|quadrant|o'clock")
+_ALL_WELL = pattern(r"normal|unremarkable|negative|abnormalit(?:y|ies)|findings?|live|viable|appropriate|rads\W*1")
+_WHOLE_STUDY = pattern("study|exam|examination|scan|ultrasound|sonogram|pregnancy")
 _TITLE = pattern(r"ultrasound|us|usg|sonogra\w+|ultrasonogra\w+|doppler|duplex|mri?|ct|mammogra\w+|radiograph|x-?ray")
 _ELSEWHERE = pattern(
     r"see (?:the )?(?:addendum|[a-z ]{0,20}report)|non-?diagnostic|(?:report|addendum) (?:is )?(?:pending|to follow)"
@@ -41,40 +43,52 @@ def itemize(text: str) -> list[str]:
     if not text.strip():
         raise ValueError(f"the report is empty. {_REMEDY}")
     sentences = list(split_report(text))
-    findings: list[str] = []
-    impressions: list[str] = []
-    unranged = set()  # measurements that may be normal or not
-    reassured = concluded = False
-    examined = topic = ""
-    for sentence in sentences:
-        reading = read_sentence(sentence.text, advice=sentence.section in ("advice", "title"))
-        reassured |= reading.reassures and sentence.section != "title"
-        concluded |= reading.reassures and _concludes(sentence)
-        topic = "" if sentence.opens_paragraph else topic
-        for found in reading.findings:
-            item = _placed(found, sentence.heading or (topic if _goes_on(found, topic) else examined))
-            if is_measurement(item):
-                usual = is_usual(f"{examined} {item}" if "lobe" in item.lower() else item)
-                if usual:
-                    continue
-                if usual is None:
-                    unranged.add(item)
-            (findings if sentence.section == "findings" else impressions).append(item)
-        if not reading.findings and not findings and not reading.reassures and not examined:
-            examined = _examined_side(sentence)
-        topic = _topic(sentence.text) or ("" if kinds_of(sentence.text) & {Kind.SIDE, Kind.ORGAN} else topic)
+    readings = [read_sentence(found.text, advice=found.section in ("advice", "title")) for found in sentences]
+    reassuring = [found for found, reading in zip(sentences, readings, strict=True) if reading.reassures]
+    findings, impressions = _collect(sentences, readings)
     items = merge(findings, impressions)
-    if concluded and unranged.issuperset(items):
+    # Sizes with no known range are left to the radiologist's conclusion.
+    if any(map(_concludes, reassuring)) and all(is_measurement(item) and is_usual(item) is None for item in items):
         items = []
-    _check_readable(sentences, items, reassured)
+    _check_readable(sentences, items, any(found.section != "title" for found in reassuring))
     return items
 
 
+def _collect(sentences: list[Sentence], readings: list[Reading]) -> tuple[list[str], list[str]]:
+    """The items of the findings and those of the impression, each with the site that was named before it."""
+    findings: list[str] = []
+    impressions: list[str] = []
+    examined = topic = before = ""
+    started = follows_item = False
+    for sentence, reading in zip(sentences, readings, strict=True):
+        items = findings if sentence.section == "findings" else impressions
+        if sentence.opens_paragraph:
+            topic, before, follows_item = "", "", False
+        found = reading.finding
+        pronoun = _PRONOUN.match(found.lower()) and not kinds_of(found) & {Kind.SIDE, Kind.ORGAN}
+        if pronoun and follows_item and len(items[-1]) < 1000:
+            items[-1] += f" {found}"
+        elif found:
+            site = sentence.heading or (site_of(before) if pronoun else "") or (topic if _goes_on(found) else "")
+            item = _placed(found, site or examined)
+            follows_item = not (is_measurement(item) and is_usual(item))
+            if follows_item:
+                items.append(item)
+        else:
+            follows_item = False
+        started = started or bool(found or reading.reassures)
+        if not started and not examined:
+            examined = _examined_side(sentence)
+        kinds, before = kinds_of(sentence.text), sentence.text
+        if kinds & {Kind.SIDE, Kind.ORGAN}:
+            topic = _topic(sentence.text) if Kind.SIDE in kinds else ""
+    return findings, impressions
+
+
 def _concludes(sentence: Sentence) -> bool:
-    whole = re.search(
-        r"\b(?:study|exam|examination|scan|ultrasound|sonogram|pregnancy)\b", sentence.text, re.IGNORECASE
-    )
-    return sentence.section == "impression" or bool(whole)
+    """Whether a reassuring sentence speaks for the whole study."""
+    lower = sentence.text.lower()
+    return bool(_ALL_WELL.search(lower) and (sentence.section == "impression" or _WHOLE_STUDY.search(lower)))
 
 
 def _placed(finding: str, site: str) -> str:
@@ -88,7 +102,7 @@ def _placed(finding: str, site: str) -> str:
 
 def _topic(text: str) -> str:
     """The sided organ that a sentence is about: "The left kidney measures 11 cm"."""
-    site = site_of(text)
+    site = site_of(text[:80])
     opens = site and text.lower().removeprefix("the ").startswith(site.lower())
     closed = re.search(r"\b(?:normal|unremarkable|clear|absent|removed)\W*$", text.lower()) and not re.search(
         r"\d", text
@@ -96,10 +110,10 @@ def _topic(text: str) -> str:
     return site if opens and not closed and len(sides_of(text)) == 1 and sides_of(site) - {"both"} else ""
 
 
-def _goes_on(finding: str, topic: str) -> bool:
-    if not topic or kinds_of(finding) & {Kind.SIDE, Kind.ORGAN}:
-        return False
-    return bool(_REFERS_BACK.search(finding.lower()) or _WITHIN_ORGAN.search(finding.lower()))
+def _goes_on(finding: str) -> bool:
+    """Whether a finding names no site of its own, and is of a kind that lies within one."""
+    within = _INNER_PART.search(finding.lower()) or FOCAL.search(finding.lower())
+    return bool(within) and not kinds_of(finding) & {Kind.SIDE, Kind.ORGAN}
 
 
 def _examined_side(sentence: Sentence) -> str:
@@ -112,17 +126,25 @@ def _examined_side(sentence: Sentence) -> str:
     return site if one_side and not UNSIDED.intersection(words_of(lower)) else ""
 
 
+def _is_foreign(text: str) -> bool:
+    other_script = not text.isascii() and sum(letter.isalpha() and letter > "\u03ff" for letter in text) > 1
+    return other_script or len(FOREIGN.intersection(words_of(text))) > 1
+
+
 def _check_readable(sentences: list[Sentence], items: list[str], reassured: bool) -> None:
-    words = [word for sentence in sentences for word in words_of(f"{sentence.heading} {sentence.text}")]
+    body = [sentence for sentence in sentences if not is_signature(sentence.text)]
+    words = [word for sentence in body for word in words_of(sentence.heading) + words_of(sentence.text)]
     kinds = [kind for kind in map(kind_of, words) if kind is not Kind.NUMBER]
     known = sum(kind is not Kind.UNKNOWN for kind in kinds) / max(len(kinds), 1)
-    foreign = sum(word in FOREIGN or not word.isascii() for word in words)
-    mixed = any(len(FOREIGN.intersection(words_of(sentence.text))) > 1 for sentence in sentences)
+    foreign = sum(word in FOREIGN for word in words)
+    mixed = any(_is_foreign(sentence.text) for sentence in body)
     # To call a study normal takes more certainty than to pass on its words.
     if kinds and (known < (0.5 if items else 0.7) or foreign > len(kinds) / 10 or mixed):
         raise ValueError(f"the report does not read as English radiology. {_REMEDY}")
-    if items and not any(
-        kinds_of(item) & (SITE | {Kind.FINDING}) or re.search("(?i)rads|fluid|air", item) for item in items
+    if (
+        items
+        and not reassured
+        and not any(kinds_of(item) & (SITE | {Kind.FINDING}) or re.search("(?i)rads|fluid|air", item) for item in items)
     ):
         raise ValueError(f"the report names no finding or organ that is known. {_REMEDY}")
     if not items and (not reassured or any(_ELSEWHERE.search(sentence.text.lower()) for sentence in sentences)):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .lexicon import NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
 
@@ -26,9 +28,14 @@ _SECTIONS = {
 _NAMES = "|".join(f"(?P<{name}>{names})" for name, names in _SECTIONS.items())
 _SECTION = re.compile(rf"(?:{_NAMES})(?: ?\(s\))?(?: ?:| - |\.?$)[ :-]*", re.IGNORECASE)
 _CAPITAL_SECTION = re.compile(r"\b(FINDINGS|IMPRESSION|CONCLUSION|TECHNIQUE|COMPARISON) (?=[A-Z][a-z]|\d[.)])")
-_INLINE_SECTION = re.compile(
-    r"(?<![/&])(?<!and)(?<!clinical)(?<!other)(?<!additional)(?<!incidental) (?=(?:findings|impression|conclusion) ?:)"
-    r"|(?<=[a-z]) (?=(?-i:(?:LEFT|RIGHT|Left|Right)(?: [A-Za-z]{1,12}){0,2}):)",
+_INLINE_HEADING = re.compile(
+    r"\b(?:(?i:(?:clinical |other |additional |incidental |findings ?(?:/|and|&) ?)?(?:findings|impression|conclusion))"
+    r"|(?:CLINICAL |Clinical )?(?:HISTORY|History|INDICATION|Indication)|TECHNIQUE|Technique|COMPARISON|Comparison"
+    r"|(?<=[a-z] )(?:LEFT|RIGHT|Left|Right)(?: [A-Za-z]{1,12}){0,2}) ?:"
+)
+_ATTRIBUTE = re.compile(
+    r"(?:[-*] )?(?:location|side|laterality|position|(?:maximum )?size|composition|echogenicity|shape|margins?"
+    r"|orientation|echogenic foci|vascularity|(?:acr )?ti-?rads(?: \w+)?) ?:",
     re.IGNORECASE,
 )
 _DEIDENTIFIED = re.compile(
@@ -45,17 +52,21 @@ _NUMBERED = re.compile(r"(?:^|(?<=[ :.]))\(?(\d{1,2})(?:[.)](?: |(?=[A-Za-z]))|-
 _STOP = re.compile(r"""[.!]+(?!\d)["\u201d]?|(?<=[a-z]{2})\.(?=\d)|\?+(?= [A-Z"])|[•·●▪◦\uf0b7]|(?<= )" """)
 _ABBREVIATION = re.compile(
     r"(?:\b(?:dr|drs|mr|mrs|prof|vs|approx|appr|cf|incl|esp|fig|st|lt|rt|bilat|ant|post|sup|inf|lat|max|resp|susp|e\.g"
-    r"|i\.e|i\.v|(?-i:[LR]))|(?<![\w/.-])[ei](?=\.[gev]\b))\.$",
+    r"|i\.e|i\.v|(?-i:[LR])|(?:dr\.?|by) (?-i:[A-Z]))|(?<![\w/.-])[ei](?=\.[gev]\b))\.$",
     re.IGNORECASE,
 )
 _UNIT_STOP = re.compile(
     r"(?:mm|cm|ml|cc|etc)\. (?:x |in |of |and |at |on |sized? |diameter|[(\d][^.)])|\b(?:[Nn]o|ca|im|se)\. ?\d"
 )
+_ORDINAL = re.compile(
+    r"(?<=\d)\.,? (?!no )[a-z]|(?<=\d)\.,? \d\d?\.[ ,]"
+)  # "the left 2. rib", as translations write it
 _DANGLING = pattern("""a|an|the|of|in|on|at|to|by|for|from|with|within|without|and|or|nor|but|is|are|was|were|be|no|not
     |any|than|as|measur(?:es|ing)|shows?|has|have|small|large|mild|acute|cannot|which|there""")
 _OBSERVED = pattern(
     r"there (?:is|are)|(?:is|are) (?:seen|noted|identified|observed|present)|normal|unremarkable|shows?"
 )
+_MAY_TELL = pattern("comparisons?|contrast|priors?")  # headings that, among the findings, are followed by more
 _SUBHEADING = re.compile(r"([A-Za-z][A-Za-z ,/&()'-]{0,60}?) ?(?::(?!\d\d\b)| [-\u2013] |$)[ :-]*")
 
 
@@ -69,13 +80,15 @@ class Sentence:
 
 def _lines(text: str) -> Iterator[str]:
     """Lines with wrapping undone. An empty one is a paragraph break."""
-    text = _BREAK.sub("\n", unicodedata.normalize("NFKC", text)).replace("\u2019", "'")
+    text = _BREAK.sub("\n", unicodedata.normalize("NFKC", html.unescape(text))).replace("\u2019", "'")
     text = _MARKUP.sub("", _DEIDENTIFIED.sub(" ", text))
     lines = [re.sub(r" (?=[,.;](?: |$))", "", " ".join(line.split())) for line in text.split("\n")]
     width = max(map(len, lines))
     run: list[str] = []
     for line in lines:
-        if run and not (line and _continues(run, line, width)):
+        if run and _ATTRIBUTE.match(line) and Kind.FINDING in kinds_of(run[0][:80]):  # a lesion described as a form
+            run[-1], line = run[-1].rstrip(".") + ("" if run[-1][-1] == ":" else ","), line.lstrip("-* ")
+        elif run and not (line and _continues(run, line, width)):
             yield " ".join(run)
             run = []
         if line:
@@ -94,7 +107,8 @@ def _continues(run: list[str], line: str, width: int) -> bool:
     if (section := _SECTION.match(line)) and (":" in section[0] or not line.islower()):
         return False
     if above[-1] == ":":
-        return not _subheading(above)[0] and not _subheading(line)[0] and ":" not in line
+        answers = Kind.FINDING in kinds_of(above) or not _subheading(line)[0]
+        return answers and not _subheading(above)[0] and ":" not in line
     if above[-1] in ".!?":
         return bool(_ABBREVIATION.search(above[-12:]))
     if len(run) == 1 and _subheading(above)[0] and not _subheading(above)[1] and not line[0].islower():
@@ -113,18 +127,24 @@ def _continues(run: list[str], line: str, width: int) -> bool:
 def _sentences(line: str) -> Iterator[str]:
     line = _CAPITAL_SECTION.sub(r"\1: ", line)
     for part in _list_entries(line):
-        start = 0
+        start, cased = 0, not part.islower()
         for stop in _STOP.finditer(part):
             at = stop.start()
             if part[at] == "." and (
                 _ABBREVIATION.search(part[max(0, at - 12) : at + 1])
                 or part[max(0, at - 1) : at + 2].lower() in ("e.g", "i.e", "i.v")
+                or (cased and _ORDINAL.match(part, at))
                 or any(_UNIT_STOP.match(part, at - back) for back in (2, 3) if at >= back)
             ):
                 continue
-            yield from _INLINE_SECTION.split(part[start : stop.end()])
+            yield from _before_headings(part[start : stop.end()])
             start = stop.end()
-        yield from _INLINE_SECTION.split(part[start:])
+        yield from _before_headings(part[start:])
+
+
+def _before_headings(text: str) -> list[str]:
+    cuts = [heading.start() for heading in _INLINE_HEADING.finditer(text)] if ":" in text else []
+    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
 def _list_entries(line: str) -> Iterator[str]:
@@ -187,6 +207,8 @@ class _Headings:
         self.inline, self.fresh = inline, True
 
     def over(self, text: str) -> str:
+        if not self.names:
+            return ""
         sides, own = sides_of(" ".join(self.names)), sides_of(text)
         if sides and own and not sides & own:
             return ""
@@ -216,6 +238,8 @@ def split_report(text: str) -> Iterator[Sentence]:
                 resumed = section if section in ("findings", "impression") else resumed
                 section, part, said, opens = match.lastgroup or "", _trimmed(part[match.end() :]), 0, True
                 section = "findings" if section == "addendum" else section
+                if section == "preamble" and starts and (row, place) > body and _MAY_TELL.match(match[0].lower()):
+                    section = resumed
                 if section in ("findings", "impression"):
                     headings = _Headings()
             if not part:

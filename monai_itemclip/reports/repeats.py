@@ -13,12 +13,38 @@ _SAME = {
     word: group[0]
     for group in map(
         str.split,
-        """kidney renal, liver hepatic, spleen splenic, ovary ovarian ovaries, uterus uterine, pleura pleural,
-        cerebellum cerebellar, thalamus thalamic, pons pontine, pancreas pancreatic, axilla axillary, aorta aortic,
-        testis testicle testicular, stone calculus calculi, base basal basilar, apex apical, artery arterial,
-        vein venous, hematoma haematoma, hemorrhage haemorrhage, edema oedema, tumor tumour, infarct infarction,
-        thrombus thrombosis, enlarged enlargement, dilated dilatation dilation, thickened thickening,
-        occluded occlusion, ischemic ischaemic, fracture fractured""".split(","),
+        [
+            "kidney renal",
+            " liver hepatic",
+            " spleen splenic",
+            " ovary ovarian ovaries",
+            " uterus uterine",
+            " pleura pleural",
+            "\n        cerebellum cerebellar",
+            " thalamus thalamic",
+            " pons pontine",
+            " pancreas pancreatic",
+            " axilla axillary",
+            " aorta aortic",
+            "\n        testis testicle testicular",
+            " stone calculus calculi",
+            " base basal basilar",
+            " apex apical",
+            " artery arterial",
+            "\n        vein venous",
+            " hematoma haematoma",
+            " hemorrhage haemorrhage",
+            " edema oedema",
+            " tumor tumour",
+            " infarct infarction",
+            "\n        thrombus thrombosis",
+            " enlarged enlargement",
+            " dilated dilatation dilation",
+            " thickened thickening",
+            "\n        occluded occlusion",
+            " ischemic ischaemic",
+            " fracture fractured",
+        ],
     )
     for word in group
 }
@@ -40,9 +66,16 @@ _MEANT = vocabulary("no not without rads single")  # plain words that do change 
 # Two lesions differ by one of these, so where both texts choose from a group they must choose alike.
 _CONTRASTS = [
     vocabulary(group)
-    for group in """upper middle mid lower superior inferior apex base, anterior posterior, medial lateral inner outer,
-    frontal parietal temporal occipital cerebellum, proximal distal, acute subacute chronic old,
-    tiny small large, minimal mild moderate severe""".split(",")
+    for group in [
+        "upper middle mid lower superior inferior apex base",
+        " anterior posterior",
+        " medial lateral inner outer",
+        "\n    frontal parietal temporal occipital cerebellum",
+        " proximal distal",
+        " acute subacute chronic old",
+        "\n    tiny small large",
+        " minimal mild moderate severe",
+    ]
 ]
 _MODIFIERS = frozenset().union(*_CONTRASTS[-3:]) | {"stable", "unchanged", "simple", "benign"}
 _DIAGNOSIS = pattern("""(?:most |highly )?(?:consistent with|compatible with|in keeping with|suspicious|suggestive of

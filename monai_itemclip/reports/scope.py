@@ -1,0 +1,209 @@
+"""How far a "no", a "normal" or a "recommended" reaches among the phrases of a sentence."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from itertools import pairwise, takewhile
+
+from .cues import COPULA, PLACE, VERB, Says, judge
+from .lexicon import NEUTRAL, SITE, SIZE, Kind, kinds_of, pattern, sides_of, words_of
+from .phrases import ASSERTS, CONTENT, OR, TURN, Phrase
+
+_DROPPED_WITH_NEIGHBOURS = {Says.NORMAL, Says.DESCRIPTION, Says.ADVICE, Says.ASIDE, Says.DENIAL, Says.ABSENCE}
+_OTHER_SIDE = pattern("(?:is |it is )?(?:(none|not)|present|persists?|remains?|seen) (?:on|in) the (?:left|right)")
+_GONE = pattern(r"(?:is|are|was|were) (?:no longer|not) (?:seen|observed|detected) (?:in|on) (?:the current|this)")
+
+
+def spread_forward(phrases: list[Phrase]) -> None:
+    """Carry "no", advice and history through the list that follows them."""
+    place = 0
+    while place < len(phrases):
+        head, end = phrases[place], place + 1
+        if head.says is Says.DENIAL and end < len(phrases) and _describes_the_denied(phrases[end]):
+            phrases[end].says = Says.DENIAL
+        while end < len(phrases) and phrases[end].says is Says.NOTHING_YET and _may_follow(head, phrases[end]):
+            end += 1
+            if head.says is Says.DENIAL and _closes(phrases[end - 1]) and not phrases[end - 1].kinds <= NEUTRAL:
+                break
+        members = phrases[place + 1 : end]
+        if head.says is Says.DENIAL:
+            members = _denied(head, members)
+        for member in members:
+            member.says = head.says
+        place += 1 + len(members) if members else 1
+
+
+def _describes_the_denied(phrase: Phrase) -> bool:
+    """As in "no mass with distinct borders"."""
+    unsure = Kind.FINDING in phrase.kinds or ASSERTS.match(phrase.lower) or CONTENT.search(phrase.lower)
+    return phrase.link == "with" and phrase.says is Says.NOTHING_YET and not unsure
+
+
+def _closes(phrase: Phrase) -> bool:
+    return bool(OR.search(phrase.lower) or VERB.search(phrase.lower))
+
+
+def _may_follow(head: Phrase, phrase: Phrase) -> bool:
+    if not (phrase.listed or phrase.link == "with"):
+        return False
+    harmless = phrase.kinds <= NEUTRAL | {Kind.OPEN} and not CONTENT.search(phrase.lower)
+    if head.says is Says.DENIAL:
+        if phrase.link == "with":
+            return phrase.idle
+        return phrase.idle or not (ASSERTS.match(phrase.lower) or SIZE.search(phrase.lower))
+    if head.says is Says.HISTORY:
+        bare = not VERB.search(phrase.lower) and not PLACE.search(phrase.lower) and not ASSERTS.match(phrase.lower)
+        return bare and (phrase.link == "and" or Kind.FINDING not in phrase.kinds)
+    if head.says in (Says.ADVICE, Says.ASIDE):
+        return harmless or (
+            Kind.FINDING not in phrase.kinds and not phrase.kinds & SITE and not CONTENT.search(phrase.lower)
+        )
+    if head.says in (Says.NORMAL, Says.DESCRIPTION):  # "normal in size, shape and signal"
+        property_alone = len(words_of(phrase.lower)) < 4 and harmless and not ASSERTS.match(phrase.lower)
+        return phrase.idle or (
+            property_alone
+            and bool(re.search(r"signal|densit|vascularity|perfusion|diffusion", phrase.lower))
+            and not re.search(r"high|low", phrase.lower)
+        )
+    return False
+
+
+def _denied(head: Phrase, members: list[Phrase]) -> list[Phrase]:
+    """Those of the phrases after "no ..." that it governs. A comma alone may as well start a finding."""
+    after = re.split(r"\b(?:no|without)\b", head.lower, maxsplit=1)[-1]
+    complete = bool(VERB.search(after) or (OR.search(after) and not any(OR.search(member.lower) for member in members)))
+    sites = next((count for count, member in enumerate(members) if not member.kinds <= NEUTRAL), len(members))
+    if complete or sites == len(members):
+        harmless = all(
+            Kind.FINDING not in member.kinds
+            and not VERB.search(member.lower)
+            and not CONTENT.search(member.lower)
+            and Kind.UNKNOWN not in member.kinds
+            for member in members
+        )
+        return members if harmless else members[:sites]
+    last = members[-1]
+    if OR.search(last.lower):
+        return members
+    if VERB.search(last.lower):  # "no mass, nodule and cyst were detected"
+        own = re.search(
+            r"\b(?:is|are) (?!seen|observed|detected|identified)|\b(?:present|noted|persists?|remains?|has|shows?)\b",
+            last.lower,
+        )
+        joined = (
+            not own and not PLACE.search(after) and (last.link != "," or len(members) > 1 or "detected" in last.lower)
+        )
+        return members if joined or (not own and Kind.FINDING not in last.kinds) else members[:sites]
+    bare = all(not PLACE.search(member.lower) and Kind.SIDE not in member.kinds for member in members)
+    short = all(len(words_of(member.lower)) < 3 for member in members)
+    return members if bare and (last.link in ("and", "(") or (len(members) > 1 and short)) else members[:sites]
+
+
+def spread_backward(phrases: list[Phrase]) -> None:
+    """Carry "are normal" and "were not seen" back through the subjects before them."""
+    head: Phrase | None = None
+    coordinated = False
+    for place in reversed(range(len(phrases))):
+        phrase = phrases[place]
+        if phrase.says is not Says.NOTHING_YET:
+            head, coordinated = phrase if phrase.says in _DROPPED_WITH_NEIGHBOURS else None, False
+            continue
+        after = phrases[place + 1] if head else None
+        if head and after:
+            coordinated |= "and" in after.link or bool(OR.search(after.lower))
+            if _is_subject(phrase, after, head, coordinated):
+                phrase.says = head.says
+                continue
+        head = None
+
+
+def drop_resolved(phrases: list[Phrase]) -> None:
+    """Join a subject to its verb in "the nodule, which was seen before, is not seen in this study"."""
+    for subject, aside, verb in zip(phrases, phrases[1:], phrases[2:], strict=False):
+        alone = not VERB.search(subject.lower) and subject.says is aside.says is Says.NOTHING_YET
+        if alone and aside.link.endswith("which") and _GONE.match(verb.lower):
+            subject.says = aside.says = verb.says = Says.ABSENCE
+
+
+def _is_subject(phrase: Phrase, after: Phrase, head: Phrase, coordinated: bool) -> bool:
+    if after.link == ":":  # "Hemorrhage: none", "Diffusion: normal"
+        answer = head.lower.strip(".")
+        return (
+            phrase.kinds <= NEUTRAL | {Kind.OPEN}
+            or not _names_something(answer)
+            or bool(set(words_of(phrase.lower)) & set(words_of(answer)))
+        ) and not SIZE.search(phrase.lower)
+    if phrase.kinds <= NEUTRAL and not phrase.idle:  # "the spleen measures 10 cm and is normal"
+        about_size = VERB.match(head.lower) or re.match(r"(?:within )?normal(?: limits| size|\W*$)", head.lower)
+        return head.says is Says.NORMAL and Kind.ORGAN not in head.kinds and bool(about_size)
+    if phrase.kinds <= NEUTRAL:
+        return not TURN.search(after.link) and not (
+            SIZE.search(phrase.lower) and head.says not in (Says.NORMAL, Says.DESCRIPTION)
+        )
+    if not after.listed or VERB.search(phrase.lower) or SIZE.search(phrase.lower):
+        return False
+    if head.says is Says.ABSENCE:
+        return (
+            coordinated
+            and not ASSERTS.match(phrase.lower)
+            and not PLACE.search(phrase.lower)
+            and not head.lower.startswith("the ")
+        )
+    if Kind.FINDING in phrase.kinds:
+        return False
+    if head.says in (Says.ADVICE, Says.ASIDE):
+        return (
+            not phrase.kinds & SITE
+            and not CONTENT.search(phrase.lower)
+            and (coordinated or Kind.UNKNOWN not in phrase.kinds)
+        )
+    if head.says is Says.DENIAL:
+        return False
+    plural = re.search(r"\b(?:are|were|appear|have)\b", head.lower)
+    qualified = PLACE.search(phrase.lower) or (
+        re.match(r"(?!the |left |right |bilateral )", phrase.lower) and ASSERTS.match(phrase.lower)
+    )
+    known = Kind.UNKNOWN not in phrase.kinds and not CONTENT.search(phrase.lower)
+    return bool(COPULA.search(head.lower) and not qualified and (known or (coordinated and plural)))
+
+
+def _names_something(answer: str) -> bool:
+    return bool(kinds_of(answer) - {Kind.PLAIN})
+
+
+def keep_ellipsis(phrases: list[Phrase]) -> None:
+    """Keep both halves of "no effusion on the right, present on the left"."""
+    for before, phrase in pairwise(phrases):
+        other = _OTHER_SIDE.match(phrase.lower)
+        if other and sides_of(before.text) and not (other[1] and before.says in (Says.DENIAL, Says.ABSENCE)):
+            before.says = phrase.says = Says.FINDING
+
+
+def keep_attached(phrases: list[Phrase]) -> None:
+    """Keep what belongs to a finding although, taken alone, it would be dropped."""
+    for place, (before, phrase) in enumerate(pairwise(phrases), 1):
+        if before.says is not Says.FINDING or phrase.says in (Says.FINDING, Says.ADVICE):
+            continue
+        attached = phrase.link in ("", "with", "which", ", which", ", with") or phrase.lower.startswith("without")
+        attached = attached and not phrase.lower.startswith("there")
+        run = [phrase, *takewhile(partial(_goes_with, phrase), phrases[place + 1 : place + 10])]
+        if phrase.says is Says.DESCRIPTION:
+            keep = attached or (Kind.ORGAN not in phrase.kinds and ";" not in phrase.link)
+        elif phrase.says is Says.NORMAL and "but" in phrase.link:  # "enlarged but otherwise normal spleen"
+            keep = not before.kinds & SITE and not VERB.search(phrase.lower)
+        else:  # "a nodule without calcification in the left lobe"
+            keep = any(map(_is_placed, run)) and (attached or bool(PLACE.match(run[-1].lower) and run[-1].idle))
+        for member in run if keep else []:
+            member.says = Says.FINDING
+
+
+def _goes_with(head: Phrase, phrase: Phrase) -> bool:
+    listed = head.says is Says.DENIAL and OR.search(phrase.lower)
+    return phrase.listed and bool(listed or (phrase.says is head.says and judge(phrase.lower) is Says.NOTHING_YET))
+
+
+def _is_placed(phrase: Phrase) -> bool:
+    return bool(
+        sides_of(phrase.text) or SIZE.search(phrase.lower) or (PLACE.search(phrase.lower) and phrase.kinds & SITE)
+    )
