@@ -68,7 +68,7 @@ def _read(paths: list[str]) -> list[Series]:
 
 
 def _read_folder(files: list[str], skipped: Skipped) -> list[Series]:
-    found = _read_dicom([file for file in files if format_of(file) == "dicom"], skipped)
+    found = _read_dicom([file for file in files if format_of(file) == "dicom"], skipped, one_patient=True)
     found += _read_each([file for file in files if format_of(file) not in ("dicom", "picture")], skipped)
     pictures = [file for file in files if format_of(file) == "picture"]
     if found and pictures:
@@ -77,12 +77,12 @@ def _read_folder(files: list[str], skipped: Skipped) -> list[Series]:
     return found + _read_each(pictures, skipped)
 
 
-def _read_dicom(files: list[str], skipped: Skipped) -> list[Series]:
+def _read_dicom(files: list[str], skipped: Skipped, one_patient: bool = False) -> list[Series]:
     if not files:
         return []
     from .dicom import read_dicom
 
-    return read_dicom(files, skipped)
+    return read_dicom(files, skipped, one_patient)
 
 
 def _read_each(files: list[str], skipped: Skipped) -> list[Series]:
