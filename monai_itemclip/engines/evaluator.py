@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ from monai.engines import IterationEvents, SupervisedEvaluator
 from ..distributed import gathered
 from ..networks import ItemCLIP, autocast
 from ..records import Record
-from ..structures import StudyBatch
 from .inferer import ZeroShotInferer
 
 _NAMED = 20  # studies in the closing message
@@ -46,9 +45,6 @@ class StudyEvaluator(SupervisedEvaluator):
         strict: bool = True,
         **kwargs: Any,
     ) -> None:
-        if isinstance(val_data_loader, Sized) and not len(val_data_loader):
-            # MONAI would skip the run, and the other ranks would wait for this one for ever.
-            val_data_loader = [StudyBatch(torch.empty(0), torch.empty(0), (), ())]
         handlers = kwargs.pop("val_handlers", None) or []
         # Decollating would deal a batch's ragged lists out to the wrong studies.
         super().__init__(torch.device(device), val_data_loader, network, inferer=inferer, decollate=False, **kwargs)

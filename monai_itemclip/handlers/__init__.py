@@ -1,8 +1,27 @@
 """Ignite handlers for the trainer and the evaluator."""
 
-from .metrics import MeanAUROC
+from .calibration import calibrate
+from .checkpointer import Checkpointer, describe_run
+from .findings import OwnFindings, Retrieval
+from .localisation import Localisation
+from .metrics import BalancedAccuracy, ExclusiveClasses, MeanAUROC
 from .model_saver import ModelSaver
 from .progress import Progress
 from .results import ResultsSaver
+from .roc import ROCSaver
 
-__all__ = ["MeanAUROC", "ModelSaver", "Progress", "ResultsSaver"]
+__all__ = [
+    "BalancedAccuracy",
+    "Checkpointer",
+    "ExclusiveClasses",
+    "Localisation",
+    "MeanAUROC",
+    "ModelSaver",
+    "OwnFindings",
+    "Progress",
+    "ROCSaver",
+    "ResultsSaver",
+    "Retrieval",
+    "calibrate",
+    "describe_run",
+]

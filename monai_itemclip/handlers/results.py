@@ -1,4 +1,4 @@
-"""An evaluation's scores.csv and metrics.json."""
+"""An evaluation's scores.csv, metrics.json and unreadable.csv."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from ignite.engine import Engine, Events
 
 from ..distributed import gathered, rank
 from ..files import PathLike, replacing, spreadsheet_text
+from .figures import Undefined
+
+_SHOWN = ("mean_balanced_accuracy", "pointing", "pointing_named", "miou", "mll", "mams")
 
 
 class ResultsSaver:
@@ -35,25 +38,44 @@ class ResultsSaver:
             self.rows.append([spreadsheet_text(record.study), *(round(score, 7) for score in scores)])
 
     def save(self, engine: Any) -> None:
-        self.rows = gathered(self.rows)
+        rows = gathered(self.rows)
         if rank():
             return
+        with replacing(self.folder / "scores.csv") as file:
+            csv.writer(file).writerows([["study", *map(spreadsheet_text, engine.inferer.labels)], *rows])
         failures = [[record.study, reason] for record, reason in engine.state.unreadable]
+        if engine.state.metrics:
+            reasons: dict[str, str] = {}
+            metrics = {"studies": len(rows), "unreadable": len(failures), **_plain(engine.state.metrics, reasons)}
+            with replacing(self.folder / "metrics.json") as file:
+                json.dump({**metrics, "undefined": reasons}, file, indent=2, allow_nan=False)
+            _show(metrics)
+            print(f"Metrics: {self.folder / 'metrics.json'}")
+        print(f"Scores:  {self.folder / 'scores.csv'}")
         (self.folder / "unreadable.csv").unlink(missing_ok=True)
         if failures:
             with replacing(self.folder / "unreadable.csv") as file:
                 csv.writer(file).writerows(map(spreadsheet_text, row) for row in [["study", "reason"], *failures])
             print(f"Unread:  {self.folder / 'unreadable.csv'}")
-        with replacing(self.folder / "scores.csv") as file:
-            csv.writer(file).writerows([["study", *map(spreadsheet_text, engine.inferer.labels)], *self.rows])
-        if metrics := _defined(engine.state.metrics):
-            with replacing(self.folder / "metrics.json") as file:
-                json.dump({"studies": len(self.rows), **metrics}, file, indent=2, allow_nan=False)
-            for name, value in {**metrics.get("auroc", {}), "mean AUROC": metrics.get("mean_auroc")}.items():
-                print(f"{name:40} {'undefined' if value is None else format(value, '.3f')}")
-            print(f"Metrics: {self.folder / 'metrics.json'}")
-        print(f"Scores:  {self.folder / 'scores.csv'}")
 
 
-def _defined(metrics: dict[str, Any]) -> dict[str, Any]:
-    return {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in metrics.items()}
+def _plain(value: Any, reasons: dict[str, str], path: tuple[str, ...] = ()) -> Any:
+    """`value` with None for NaN. The reasons for those go into `reasons`."""
+    if isinstance(value, dict):
+        return {name: _plain(item, reasons, (*path, name)) for name, item in value.items()}
+    if isinstance(value, Undefined):
+        reasons["/".join(path)] = value.reason
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _show(metrics: dict[str, Any]) -> None:
+    intervals = metrics.get("auroc_interval", {})
+    lines = [(f"AUROC, {name}", value, intervals.get(name)) for name, value in metrics.get("auroc", {}).items()]
+    lines.append(("mean AUROC", metrics.get("mean_auroc"), metrics.get("mean_auroc_interval")))
+    for task, figures in metrics.get("exclusive", {}).items():
+        lines.append((f"balanced accuracy, {task}", figures["balanced_accuracy"], None))
+    lines += [(name, metrics[name], None) for name in _SHOWN if metrics.get(name) is not None]
+    width = max(len(name) for name, _, _ in lines)
+    for name, value, interval in lines:
+        spread = "  ({:.3f} to {:.3f})".format(*interval) if interval else ""
+        print(f"{name:{width}}  {'undefined' if value is None else format(value, '.3f')}{spread}")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.stats import rankdata
 
 from .base import ScoreMetric, mean
+
+_RESAMPLES_A_CALL = 25
 
 
 def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -27,3 +31,44 @@ class AUROCMetric(ScoreMetric):
 
     def aggregate(self) -> float:
         return mean(self.by_label())
+
+
+def roc_curve(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(points, 2) false and true positive rates, from (0, 0) to (1, 1). Both classes must occur."""
+    values, place = np.unique(-scores, return_inverse=True)
+    counts = np.stack([np.bincount(place[labels == truth], minlength=len(values)).cumsum() for truth in (0, 1)], 1)
+    return np.concatenate([np.zeros((1, 2)), counts / counts[-1]])
+
+
+def weighted_auroc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """An AUROC for each row of (resamples, studies) `weights`; NaN for a row that lacks a class."""
+    positives, negatives = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
+    negatives = negatives[scores[negatives].argsort()]
+    below = np.pad(weights[:, negatives].cumsum(1), ((0, 0), (1, 0)))
+    beaten = sum(below[:, np.searchsorted(scores[negatives], scores[positives], side)] for side in ("left", "right"))
+    pairs = 2 * weights[:, positives].sum(1) * below[:, -1]
+    return np.divide((weights[:, positives] * beaten).sum(1), pairs, np.full(len(pairs), np.nan), where=pairs > 0)
+
+
+def auroc_intervals(
+    scores: np.ndarray, labels: np.ndarray, patients: Sequence[str], resamples: int = 1000, seed: int = 0
+) -> np.ndarray:
+    """(labels + 1, 2): 95% percentile intervals from resampling whole patients; the last is of the mean AUROC.
+
+    A label needs two patients in each class: with one, no resample can show how much that class varies.
+    """
+    names, patient = np.unique(np.array(patients, str), return_inverse=True)  # sorted, so that order has no effect
+    enough = [all(len(set(patient[truth == value])) > 1 for value in (0, 1)) for truth in labels.T]
+    intervals = np.full((len(enough) + 1, 2), np.nan)
+    if not any(enough):
+        return intervals
+    random, rows = np.random.default_rng(seed), []
+    for start in range(0, resamples, _RESAMPLES_A_CALL):
+        draws = random.integers(len(names), size=(min(_RESAMPLES_A_CALL, resamples - start), len(names)))
+        weights = np.stack([np.bincount(drawn, minlength=len(names)) for drawn in draws])[:, patient]
+        rows.append(np.stack([weighted_auroc(*pair, weights) for pair in zip(scores.T, labels.T, strict=True)], 1))
+    values = np.concatenate(rows)
+    for index, column in enumerate([*values.T, np.array([mean(row) for row in values])]):
+        if [*enough, True][index] and not np.isnan(column).all():
+            intervals[index] = np.nanpercentile(column, [2.5, 97.5])
+    return intervals

@@ -65,7 +65,9 @@ class TextEncoder(Stored, nn.Module):
         if not (self.frozen and self.training):
             return self.projection(self._encode(texts))
         new = [text for text in dict.fromkeys(texts) if text not in self._features]
-        fresh = dict(zip(new, self._encode(new).cpu(), strict=True)) if new else {}
+        # On a CPU one at a time, so that rounding does not depend on a text's company and a run resumes bit for bit.
+        runs = [[text] for text in new] if self.projection.weight.is_cpu or not new else [new]
+        fresh = {text: row for run in runs for text, row in zip(run, self._encode(run).cpu(), strict=True)}
         features = torch.stack([fresh[text] if text in fresh else self._features[text] for text in texts])
         if len(self._features) < _CACHED_TEXTS:
             self._features.update(fresh)
@@ -110,12 +112,12 @@ def pretrained_text_encoder(weights: str, as_bert: bool = False, **settings: Any
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
         raise ValueError(f"{weights} lacks weights that its architecture needs, such as {missing[0]}; choose another")
     config = json.loads(transformer.config.to_json_string(use_diff=False))
-    config = _plain({**config, "model_type": type(transformer.config).model_type})
+    config = plain_config({**config, "model_type": type(transformer.config).model_type})
     settings["max_tokens"] = min(settings.get("max_tokens", 256), config.get("max_position_embeddings", 2**31))
     return TextEncoder(config, tokenizer.backend_tokenizer.to_str(), transformer=transformer, **settings)
 
 
-def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+def plain_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Without local paths, and without the entries that can name code or kernels to fetch."""
     unsafe = ("auto_map", "quantization_config", "attn_implementation", "experts_implementation")
     return {key: value for key, value in config.items() if not key.startswith("_") and key not in unsafe}
@@ -124,7 +126,7 @@ def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
 def _untrained(config: Mapping[str, Any]) -> nn.Module:
     from transformers import AutoConfig, AutoModel
 
-    return AutoModel.from_config(AutoConfig.for_model(**_plain(config)), trust_remote_code=False, dtype=torch.float32)
+    return AutoModel.from_config(AutoConfig.for_model(**plain_config(config)), trust_remote_code=False, dtype=torch.float32)
 
 
 def _forget(encoder: TextEncoder, _: object) -> None:

@@ -1,0 +1,37 @@
+"""The options of every command that runs a model over many studies."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from monai_itemclip.records import Record
+
+STUDIES = "a data set with a manifest.jsonl, or a folder in which each file or subfolder is one study"
+
+
+def add_running_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="default: cuda if there is one, else cpu")
+    parser.add_argument("--batch-size", type=int, default=2, help="studies in memory at once (default: 2)")
+    parser.add_argument("--workers", type=int, default=0, help="processes that read ahead (default: 0)")
+    parser.add_argument("--cache-dir", help="keep preprocessed studies here, so that the next run is quicker")
+
+
+def chosen_device(options: argparse.Namespace) -> str:
+    import torch
+
+    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"cannot use the device {device!r} ({error}); try --device cpu") from error
+    return device
+
+
+def unreadable_status(unreadable: Sequence[tuple[Record, str]], studies: int) -> int:
+    for record, reason in unreadable:
+        print(f"{record.where}: {reason}", file=sys.stderr)
+    if unreadable:
+        print(f"error: {len(unreadable)} of {studies} studies could not be read", file=sys.stderr)
+    return 1 if unreadable else 0

@@ -1,0 +1,35 @@
+"""Fit a model's thresholds and probabilities on a data set's validation split.
+
+They are stored in the model file, in place of any earlier ones. Training does this by itself; an imported model
+needs it once, and so does a model that meets new prompts or another population.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from ._running import add_running_arguments, chosen_device
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model.pt, which is rewritten")
+    parser.add_argument("dataset", help='a folder whose manifest.jsonl has labels or masks in its "val" split')
+    parser.add_argument("--prompts", metavar="FILE", help="default: the data set's prompts.json")
+    add_running_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from monai_itemclip import data, handlers
+    from monai_itemclip.networks import read_model
+
+    records = data.select(data.read_manifest(options.dataset), "val")
+    prompts = data.label_prompts(options.prompts or options.dataset, records)
+    if not any(prompts.keys() & {*record.labels, *record.masks} for record in records):
+        raise ValueError(
+            f"no validation study in {options.dataset} has a label or a mask with prompts, so there is nothing to "
+            "fit. Give the studies labels that are keyed like prompts.json."
+        )
+    dataset = data.StudyDataset(records, read_model(options.model)[1], options.cache_dir)
+    batches = data.study_batches(dataset, batch_size=options.batch_size, workers=options.workers)
+    handlers.calibrate(options.model, batches, prompts, chosen_device(options), strict=True)
+    print(f"Model:   {options.model}")

@@ -1,0 +1,36 @@
+"""Write a vector for each study, for linear probes and for finding similar studies.
+
+The .npz file holds "studies" (ids) and "vectors" (studies, embedding), each of length 1. Studies that cannot be
+read are listed on stderr, and the status is then 1.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from ._running import STUDIES, add_running_arguments, chosen_device, unreadable_status
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model.pt")
+    parser.add_argument("studies", help=STUDIES)
+    parser.add_argument("--out", required=True, metavar="FILE.npz")
+    add_running_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    import numpy as np
+
+    from monai_itemclip.files import replacing
+    from monai_itemclip.model import load
+    from monai_itemclip.search import Archive
+
+    if not options.out.endswith(".npz"):
+        raise ValueError(f"expected --out to name an .npz file, such as vectors.npz, found {options.out}")
+    model = load(options.model, chosen_device(options))
+    archive = Archive(model, options.studies, options.batch_size, options.workers, options.cache_dir)
+    with replacing(options.out, "wb") as file:  # opened first, so that a bad path costs no work
+        studies, vectors = archive.embed()
+        np.savez(file, studies=np.array(studies, str), vectors=vectors)
+    print(f"Vectors: {options.out} ({len(studies)} studies)")
+    return unreadable_status(archive.unreadable, len(archive.records))
