@@ -124,6 +124,8 @@ def test_headings(report, expected):
         ("Left effusion and right pneumothorax.", "Right effusion.", 2),
         ("Chronic left frontal infarct.", "Acute left frontal infarct.", 2),
         ("Left renal cyst.", "A second left renal cyst.", 2),
+        ("Left thyroid nodule.", "Left pulmonary nodule.", 2),
+        ("A nodule in the left upper lobe.", "Left thyroid nodule.", 2),
         ("Left renal cyst.", "Left ovarian cyst.", 2),
     ],
 )

@@ -95,6 +95,10 @@ NORMAL = lines("""
     No evidence of haemorrhage, e.g. subdural or extradural.
     No white matter changes.
     No acute findings.
+    Thin walled gallbladder containing no calculi.
+    The fourth ventricle is in the midline and of normal width.
+    Gallbladder: No stones. Wall thickness 2 mm. Pancreas: Not well seen.
+    Thyroid ultrasound. Right lobe: 5.0 x 1.8 x 1.6 cm. No nodule.
     No mass.&nbsp;Discussed with Dr. José Müller. Ann Example, MD
     Post-contrast images show no enhancing lesion.
     The urinary bladder is adequately filled and shows a smooth wall.
@@ -278,6 +282,7 @@ MIXED = lines("""
     BI-RADS 4, biopsy is recommended. | BI-RADS 4 | biopsy
     No haemorrhage / left MCA infarct | left MCA infarct | haemorrhage
     No bleed, chronic infarct or gliosis in the left pons. | infarct or gliosis in the left pons | bleed
+    A left thyroid nodule. TI-RADS 5. | left thyroid nodule, TI-RADS 5 | :
     Short cervix, no funnelling. | Short cervix | funnelling
     Normal liver, spleen 19 cm. | spleen 19 cm | liver
     The spleen measures 19 cm, with normal echotexture. | spleen measures 19 cm | normal

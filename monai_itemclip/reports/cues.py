@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from enum import IntEnum, auto
+from functools import lru_cache
 
 from .lexicon import FOREIGN, NEUTRAL, SITE, SIZE, Kind, kinds_of, pattern, words_of
 from .measurements import is_unusual
@@ -30,7 +31,7 @@ PLACE = pattern("in|within|at|on|along|around|near|over|under|from|involving|adj
 
 _HEDGE = pattern("""(?:cannot|can't|not|n't|never|difficult to|unable to|impossible to)(?: [a-z]+){0,4}
     [ ](?:exclude[ds]?|ruled?[ -]out|differentiated?)|not only|no (?:doubt|less than|more than)""")
-_GRADED = re.compile(r"rads\W*(?:category\W*)?(?:tr)?[02-6]|^(?!no |.*\bnormal).{0,200}\d ?%(?!ile)")
+_GRADED = re.compile(r"rads\W*(?:category\W*)?(?:tr)?[02-6]|^(?=.*%)(?!no |.*\bnormal).{0,200}\d ?%(?!ile)")
 _DENIAL = pattern(r"""no|without|w/o|neither|nor|nil|nothing|negative for|(?<!-)free (?:of|from)|clear of|absence of
     |lack of|absent(?= [a-z])(?! (?:in|on|at|from|within|bilaterally)\b)""")
 _NOT = pattern(r"not|cannot|[a-z]+n't|no longer")
@@ -74,7 +75,7 @@ _DESCRIPTION = pattern("""clear|open|patent|smooth|regular|homogene?ous|symmetri
     |(?:anterior|posterior|fundal) placenta|(?:flow|activity|movements?|motion|augmentation|sac|voids?)
     (?: is| are)? (?:present|seen|noted|demonstrated)|three[- ]vessel cord""")
 _NOT_NORMAL = pattern(r"""(?:than|above|below|beyond|exceeds?|exceeding|outside(?: of)?|over|under|twice|times
-    |near(?:ly)?|almost|of(?<!is of)(?<!are of)(?<!limits of)(?<!limit of)(?<!and of))
+    |near(?:ly)?|almost|of(?<!^of)(?<!is of)(?<!are of)(?<!limits of)(?<!limit of)(?<!and of))
     [ -](?:the )?(?:upper limits? of )?normal|borderline
     |(?:partial(?:ly)?|poorly|less|barely|incompletely|partly|only|non)[ -](?:[a-z]+ )?(?:patent|preserved|compressible
     |aerated|maintained|clear|intact|viable)|patent (?:foramen|ductus|urachus|(?:para)?umbilical vein|processus)
@@ -118,6 +119,7 @@ def _presupposes(text: str) -> bool:
     return any(_abnormal(_PHRASE_END.split(match[1])[0]) for match in _DEFINITE.finditer(text))
 
 
+@lru_cache(maxsize=4096)
 def judge(text: str) -> Says:
     """The sense of a lower-case phrase."""
     words = words_of(text)
@@ -172,8 +174,8 @@ def _judge_absence(subject: str, cue: str, rest: str) -> Says:
         _abnormal(subject) and _abnormal(rest) and VERB.search(rest)
     ):
         return Says.FINDING
-    if re.search(r"\b(?:well|clearly|fully|completely)\b", cue) and _abnormal(subject):
-        return Says.FINDING
+    if re.search(r"\b(?:well|clearly|fully|completely|adequately)\b", cue):
+        return Says.ASIDE if kinds_of(subject) <= NEUTRAL else Says.FINDING
     if _abnormal(subject) and re.search(
         r"\bon (?:the )?(?:t1|t2|flair|dwi|ultrasound|us|mammo|ct|mri|unenh|non)", rest
     ):
@@ -217,7 +219,7 @@ def _still_there(denied: str) -> bool:
 
 
 def _judge_denial(subject: str, cue: str, denied: str) -> Says:
-    if _abnormal(subject) or _still_there(denied):
+    if _abnormal(_BENIGN.sub("", subject)) or _still_there(denied):
         return Says.FINDING
     if Kind.UNKNOWN in kinds_of(subject) and not kinds_of(subject) & SITE:
         return Says.FINDING

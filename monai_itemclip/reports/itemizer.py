@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 from .clauses import Reading, is_signature, read_sentence, site_of
 from .layout import Sentence, split_report
@@ -13,7 +14,9 @@ from .repeats import merge
 MAX_REPORT_CHARACTERS = 100_000  # a long report has 10,000
 
 _REMEDY = "Give the report in English, or its findings as a JSON list."
-_PRONOUN = pattern("it|its|they|this(?= is| has| measures| shows| causes| may| could| represents| contains)")
+# How a sentence starts that only says more of the one before it.
+_PRONOUN = pattern("""(?:acr )?(?:[bt]i-?rads|tr)|it|its|they
+    |this(?= is| has| measures| shows| causes| may| could| represents| contains)""")
 _INNER_PART = pattern("it|its|pole|interpolar|cortex|cortical|calyx|quadrant|o'clock")
 _ALL_WELL = pattern(r"normal|unremarkable|negative|abnormalit(?:y|ies)|findings?|live|viable|appropriate|rads\W*1")
 _WHOLE_STUDY = pattern("study|exam|examination|scan|ultrasound|sonogram|pregnancy")
@@ -60,6 +63,7 @@ def _collect(sentences: list[Sentence], readings: list[Reading]) -> tuple[list[s
     impressions: list[str] = []
     examined = topic = before = ""
     started = follows_item = False
+    organ = "thyroid" if sentences and "thyroid" in sentences[0].text.lower() else ""  # whose lobes are measured
     for sentence, reading in zip(sentences, readings, strict=True):
         items = findings if sentence.section == "findings" else impressions
         if sentence.opens_paragraph:
@@ -71,7 +75,9 @@ def _collect(sentences: list[Sentence], readings: list[Reading]) -> tuple[list[s
         elif found:
             site = sentence.heading or (site_of(before) if pronoun else "") or (topic if _goes_on(found) else "")
             item = _placed(found, site or examined)
-            follows_item = not (is_measurement(item) and is_usual(item))
+            follows_item = not (
+                is_measurement(item) and is_usual(f"{organ} {item}" if "lobe" in item.lower() else item)
+            )
             if follows_item:
                 items.append(item)
         else:
@@ -93,21 +99,25 @@ def _concludes(sentence: Sentence) -> bool:
 
 def _placed(finding: str, site: str) -> str:
     """The finding with the site that was named only before it."""
+    if not site:
+        return finding
     sides, own = sides_of(site), sides_of(finding)
     said = set(words_of(finding))
-    if not site or said.issuperset(words_of(site)) or (sides and own and not sides & own):
+    if said.issuperset(words_of(site)) or (sides and own and not sides & own):
         return finding
     return f"{site}: {finding}"
 
 
 def _topic(text: str) -> str:
     """The sided organ that a sentence is about: "The left kidney measures 11 cm"."""
+    if len(sides_of(text)) != 1 or not kinds_of(text[:30]) & {Kind.SIDE}:
+        return ""
     site = site_of(text[:80])
     opens = site and text.lower().removeprefix("the ").startswith(site.lower())
     closed = re.search(r"\b(?:normal|unremarkable|clear|absent|removed)\W*$", text.lower()) and not re.search(
         r"\d", text
     )
-    return site if opens and not closed and len(sides_of(text)) == 1 and sides_of(site) - {"both"} else ""
+    return site if opens and not closed and sides_of(site) - {"both"} else ""
 
 
 def _goes_on(finding: str) -> bool:
@@ -134,17 +144,20 @@ def _is_foreign(text: str) -> bool:
 def _check_readable(sentences: list[Sentence], items: list[str], reassured: bool) -> None:
     body = [sentence for sentence in sentences if not is_signature(sentence.text)]
     words = [word for sentence in body for word in words_of(sentence.heading) + words_of(sentence.text)]
-    kinds = [kind for kind in map(kind_of, words) if kind is not Kind.NUMBER]
-    known = sum(kind is not Kind.UNKNOWN for kind in kinds) / max(len(kinds), 1)
-    foreign = sum(word in FOREIGN for word in words)
+    kinds = Counter(map(kind_of, words))
+    total = len(words) - kinds[Kind.NUMBER]
+    known = 1 - kinds[Kind.UNKNOWN] / max(total, 1)
+    foreign = sum(map(FOREIGN.__contains__, words))
     mixed = any(_is_foreign(sentence.text) for sentence in body)
     # To call a study normal takes more certainty than to pass on its words.
-    if kinds and (known < (0.5 if items else 0.7) or foreign > len(kinds) / 10 or mixed):
+    if known < (0.5 if items else 0.7) or foreign > total / 10 or mixed:
         raise ValueError(f"the report does not read as English radiology. {_REMEDY}")
     if (
         items
         and not reassured
-        and not any(kinds_of(item) & (SITE | {Kind.FINDING}) or re.search("(?i)rads|fluid|air", item) for item in items)
+        and not any(
+            kinds_of(item) & (SITE | {Kind.FINDING}) or re.search("(?i)rads|fluid|air|positive", item) for item in items
+        )
     ):
         raise ValueError(f"the report names no finding or organ that is known. {_REMEDY}")
     if not items and (not reassured or any(_ELSEWHERE.search(sentence.text.lower()) for sentence in sentences)):

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from .lexicon import NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
@@ -39,8 +40,8 @@ _ATTRIBUTE = re.compile(
     re.IGNORECASE,
 )
 _DEIDENTIFIED = re.compile(
-    r"\[\*\*[^\]\n]{0,80}\]|_{2,}|\bX{3,}\b|[\[<{]{1,2}(?:name|date|time|redacted|removed|phi|id|patient|doctor|person"
-    r"|hospital|location|age|mrn)(?:[ _][a-z]{1,12})?[\]>}]{1,2}",
+    r"(?=[\[<{_x])(?:\[\*\*[^\]\n]{0,80}\]|_{2,}|\bX{3,}\b|[\[<{]{1,2}(?:name|date|time|redacted|removed|phi|id|patient|doctor|person"
+    r"|hospital|location|age|mrn)(?:[ _][a-z]{1,12})?[\]>}]{1,2})",
     re.IGNORECASE,
 )
 _MARKUP = re.compile(r"\*\*|[=~#]{2,}|-{3,}|</?(?:b|i|u|strong|em)>|[\u200b\ufeff\xad]")
@@ -48,8 +49,10 @@ _BREAK = re.compile(r"\r\n?|[\v\f\u2028\u2029]|<br ?/?>|</?p>|\\\.br\\|(?:\\r)?\
 _BULLET = re.compile(
     r"(?:[-*+>#\u2013\u2014] ?(?![\d.])|[-*+\u2013\u2014] |\(?\d{1,2}[.)](?!\d) ?|\(?[a-h]\) |[a-h]\. )"
 )
-_NUMBERED = re.compile(r"(?:^|(?<=[ :.]))\(?(\d{1,2})(?:[.)](?: |(?=[A-Za-z]))|- ?(?=[A-Z]))")
-_STOP = re.compile(r"""[.!]+(?!\d)["\u201d]?|(?<=[a-z]{2})\.(?=\d)|\?+(?= [A-Z"])|[•·●▪◦\uf0b7]|(?<= )" """)
+_NUMBERED = re.compile(r"(?=[(\d])(?:^|(?<=[ :.]))\(?(\d{1,2})(?:[.)](?: |(?=[A-Za-z]))|- ?(?=[A-Z]))")
+_STOP = re.compile(
+    r"""(?=[^\w ,])(?:[.!]+(?!\d)["\u201d]?|(?<=[a-z]{2})\.(?=\d)|\?+(?= [A-Z"])|[•·●▪◦\uf0b7]|(?<= )" )"""
+)
 _ABBREVIATION = re.compile(
     r"(?:\b(?:dr|drs|mr|mrs|prof|vs|approx|appr|cf|incl|esp|fig|st|lt|rt|bilat|ant|post|sup|inf|lat|max|resp|susp|e\.g"
     r"|i\.e|i\.v|(?-i:[LR])|(?:dr\.?|by) (?-i:[A-Z]))|(?<![\w/.-])[ei](?=\.[gev]\b))\.$",
@@ -163,6 +166,7 @@ def _list_entries(line: str) -> Iterator[str]:
     yield line[start:]
 
 
+@lru_cache(maxsize=1024)
 def _subheading(text: str) -> tuple[str, str]:
     """A leading name of a site and what follows it, or "" and the whole text."""
     match = _SUBHEADING.match(text)

@@ -11,7 +11,7 @@ from .lexicon import NEUTRAL, kinds_of, pattern
 _USUAL = [
     (pattern(names), low, high)
     for names, low, high in [
-        ("gall ?bladder wall", 0, 3),
+        (r"gall ?bladder\W+wall", 0, 3),
         ("wall|cortex|cortical|parenchymal?|pelvis|artery|vein|ureter", 0, -1),
         ("cbd|common (?:bile )?duct", 0, 6),
         ("kidneys?", 90, 130),

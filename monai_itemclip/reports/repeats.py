@@ -43,7 +43,7 @@ _SAME = {
             " thickened thickening",
             "\n        occluded occlusion",
             " ischemic ischaemic",
-            " fracture fractured",
+            " fracture fractured, lung pulmonary",
         ],
     )
     for word in group
@@ -52,6 +52,7 @@ _PHRASES = [
     (pattern(names), same)
     for names, same in [
         ("cholelithiasis|gallstones?", "gallbladder stone"),
+        ("(upper|middle|lower) lobes?", r"\1 lung"),
         ("nephrolithiasis", "kidney stone"),
         ("middle cerebral artery", "mca"),
         ("internal carotid artery", "ica"),
@@ -60,7 +61,7 @@ _PHRASES = [
         ("cardiomegaly", "heart enlarged"),
     ]
 ]
-_EMPTY = vocabulary("""sided side lobe region area gland lung pulmonary intracranial brain described above again
+_EMPTY = vocabulary("""sided side lobe region area gland described above again
     incidental known territory""")
 _MEANT = vocabulary("no not without rads single")  # plain words that do change a finding
 # Two lesions differ by one of these, so where both texts choose from a group they must choose alike.
@@ -105,7 +106,7 @@ class _Gist:
         return _Gist(tuple(words), frozenset(sides_of(text)), frozenset(plurals))
 
     def covers(self, other: _Gist, *, loosely: bool = False) -> bool:
-        """Whether `other` says nothing more than this; `loosely`, nothing but a grade or an age."""
+        """Whether `other` says nothing more than this; `loosely`, nothing but a grade, an age or the organ."""
         mine, theirs = set(self.words), set(other.words)
         if not theirs or (other.sides and other.sides != self.sides) or not other.plurals <= self.plurals:
             return False
@@ -114,6 +115,8 @@ class _Gist:
         if len(other.sides) > 1:  # word order is all that tells which finding is on which side
             return self.words == other.words
         extra = {word for word in theirs - mine if kind_of(word) is not Kind.SIDE}
+        if loosely and Kind.ORGAN not in map(kind_of, mine):
+            extra = {word for word in extra if kind_of(word) is not Kind.ORGAN}
         return extra <= _MODIFIERS if loosely else not extra
 
 
