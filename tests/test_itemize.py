@@ -186,6 +186,11 @@ def test_length_limit():
         itemize("No mass. " * (MAX_REPORT_CHARACTERS // 9 + 1))
 
 
+@pytest.mark.parametrize("finding", WHOLE)
+def test_a_finding_is_a_whole_report(finding):
+    assert itemize(finding) == [finding]
+
+
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from(NORMAL), max_size=4), st.sampled_from(WHOLE), st.data())
 def test_no_neighbour_hides_a_finding(normals, finding, data):

@@ -156,7 +156,8 @@ def _check_readable(sentences: list[Sentence], items: list[str], reassured: bool
         items
         and not reassured
         and not any(
-            kinds_of(item) & (SITE | {Kind.FINDING}) or re.search("(?i)rads|fluid|air|positive", item) for item in items
+            kinds_of(item) & (SITE | {Kind.FINDING}) or re.search("(?i)rads|fluid|air|positive|centile", item)
+            for item in items
         )
     ):
         raise ValueError(f"the report names no finding or organ that is known. {_REMEDY}")

@@ -9,45 +9,13 @@ from .lexicon import SITE, Kind, kind_of, pattern, sides_of, vocabulary, words_o
 
 _COMPARED = 100  # findings that an impression is held against, which keeps the time linear
 
-_SAME = {
-    word: group[0]
-    for group in map(
-        str.split,
-        [
-            "kidney renal",
-            " liver hepatic",
-            " spleen splenic",
-            " ovary ovarian ovaries",
-            " uterus uterine",
-            " pleura pleural",
-            "\n        cerebellum cerebellar",
-            " thalamus thalamic",
-            " pons pontine",
-            " pancreas pancreatic",
-            " axilla axillary",
-            " aorta aortic",
-            "\n        testis testicle testicular",
-            " stone calculus calculi",
-            " base basal basilar",
-            " apex apical",
-            " artery arterial",
-            "\n        vein venous",
-            " hematoma haematoma",
-            " hemorrhage haemorrhage",
-            " edema oedema",
-            " tumor tumour",
-            " infarct infarction",
-            "\n        thrombus thrombosis",
-            " enlarged enlargement",
-            " dilated dilatation dilation",
-            " thickened thickening",
-            "\n        occluded occlusion",
-            " ischemic ischaemic",
-            " fracture fractured, lung pulmonary",
-        ],
-    )
-    for word in group
-}
+_SYNONYMS = """kidney renal, liver hepatic, spleen splenic, ovary ovarian ovaries, uterus uterine, pleura pleural,
+    lung pulmonary, cerebellum cerebellar, thalamus thalamic, pons pontine, pancreas pancreatic, axilla axillary,
+    aorta aortic, testis testicle testicular, stone calculus calculi, base basal basilar, apex apical,
+    artery arterial, vein venous, hematoma haematoma, hemorrhage haemorrhage, edema oedema, tumor tumour,
+    infarct infarction, thrombus thrombosis, enlarged enlargement, dilated dilatation dilation,
+    thickened thickening, occluded occlusion, ischemic ischaemic, fracture fractured"""
+_SAME = {word: group[0] for group in map(str.split, _SYNONYMS.split(",")) for word in group}
 _PHRASES = [
     (pattern(names), same)
     for names, same in [
@@ -65,20 +33,18 @@ _EMPTY = vocabulary("""sided side lobe region area gland described above again
     incidental known territory""")
 _MEANT = vocabulary("no not without rads single")  # plain words that do change a finding
 # Two lesions differ by one of these, so where both texts choose from a group they must choose alike.
-_CONTRASTS = [
-    vocabulary(group)
-    for group in [
-        "upper middle mid lower superior inferior apex base",
-        " anterior posterior",
-        " medial lateral inner outer",
-        "\n    frontal parietal temporal occipital cerebellum",
-        " proximal distal",
-        " acute subacute chronic old",
-        "\n    tiny small large",
-        " minimal mild moderate severe",
-    ]
+_GRADES = [
+    vocabulary(group) for group in ("acute subacute chronic old", "tiny small large", "minimal mild moderate severe")
 ]
-_MODIFIERS = frozenset().union(*_CONTRASTS[-3:]) | {"stable", "unchanged", "simple", "benign"}
+_CONTRASTS = [
+    vocabulary("upper middle mid lower superior inferior apex base"),
+    vocabulary("anterior posterior"),
+    vocabulary("medial lateral inner outer"),
+    vocabulary("frontal parietal temporal occipital cerebellum"),
+    vocabulary("proximal distal"),
+    *_GRADES,
+]
+_MODIFIERS = vocabulary("stable unchanged simple benign").union(*_GRADES)
 _DIAGNOSIS = pattern("""(?:most |highly )?(?:consistent with|compatible with|in keeping with|suspicious|suggestive of
     |concerning for|likely|probably|possibly|representing|(?:bi|ti)-?rads)""")
 
