@@ -38,7 +38,7 @@ class ROCSaver:
         size = {"width": _WIDTH * min(_COLUMNS, len(drawn)), "height": _HEIGHT * math.ceil(len(drawn) / _COLUMNS)}
         page = Element("svg", xmlns="http://www.w3.org/2000/svg", style="font: 11px sans-serif; text-anchor: middle")
         page.attrib |= {name: str(value) for name, value in size.items()}
-        _add(page, "rect", fill="white", **size)
+        _add(page, "rect", fill="white", width="100%", height="100%")
         for index, column in enumerate(drawn):
             down, across = divmod(index, _COLUMNS)
             _draw(_add(page, "g", transform=f"translate({across * _WIDTH + 50} {down * _HEIGHT + 62})"), *column)

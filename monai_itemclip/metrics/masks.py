@@ -27,10 +27,10 @@ class Mask:
         image, *more = readers.read_study(path)
         if more:
             raise ValueError(f"{path} holds {1 + len(more)} images; save each finding's mask as one")
-        self.voxels: np.ndarray = image.as_tensor().numpy().any(0)
+        self.voxels = np.asarray(image.as_tensor().numpy().any(0))
         self._affine = image.affine.numpy() if image.meta["kind"] == "volume" else None
         place = np.round(image.affine.numpy(), 3) + 0.0
-        self.identity = (self.voxels.shape, *place.flat, hashlib.sha256(np.packbits(self.voxels)).digest())
+        self.identity = (self.voxels.shape, *place.flat, hashlib.sha256(np.packbits(self.voxels).data).digest())
 
         lengths = [series.length for series in study.series]
         fits = [self._affine is not None or _size(study, series) == self.voxels.shape[:2] for series in study.series]

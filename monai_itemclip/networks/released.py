@@ -107,7 +107,7 @@ def _read_state(path: PathLike) -> dict[str, Tensor]:
     weights = content.get("state_dict", content)
     if not isinstance(weights, dict) or not all(isinstance(values, Tensor) for values in weights.values()):
         raise ValueError(f'{path} is not in the released layout: expected tensors under "state_dict"')
-    state = {}
+    state: dict[str, Tensor] = {}
     for original, values in weights.items():
         if not values.isfinite().all():
             raise ValueError(f"{path}: {original} holds NaN or infinite values. Download the file again.")
