@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,6 +14,10 @@ from torch import Tensor
 from .records import Record
 
 Shape = tuple[int, ...]
+
+
+def derived_seed(*keys: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(keys).encode(), digest_size=7).digest())
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class StudyLayout:
     @property
     def length(self) -> int:
         return sum(series.length for series in self.series)
+
+    def step_seed(self) -> int:
+        """Its seed or, where the sampler gave none, one from torch's generator."""
+        return int(torch.randint(2**56, ())) if self.seed is None else self.seed
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,8 @@ class StudyBatch:
     def join(cls, batches: Sequence[StudyBatch]) -> StudyBatch:
         """Several batches as one: the `collate_fn` of a data loader."""
         unreadable = tuple(failure for batch in batches for failure in batch.unreadable)
-        batches = [batch for batch in batches if len(batch)] or batches
+        if not (batches := [batch for batch in batches if len(batch)]):
+            return cls.empty(*unreadable)
         if len(grids := {batch.grid for batch in batches}) != 1:
             raise ValueError(f"expected one patch grid in a batch, found {sorted(grids)}; use one preprocessing")
         return cls(
@@ -115,10 +125,10 @@ class StudyBatch:
         )
 
     @classmethod
-    def failed(cls, record: Record, reason: str) -> StudyBatch:
-        """No studies. The reason travels as data, so that an engine can finish the others."""
+    def empty(cls, *unreadable: tuple[Record, str]) -> StudyBatch:
+        """No studies. A reason travels as data, so that an engine can finish the other studies."""
         nothing = torch.empty(0, dtype=torch.int64)
-        return cls(nothing, nothing, (), (), unreadable=((record, reason),))
+        return cls(nothing, nothing, (), (), unreadable=unreadable)
 
     @property
     def lengths(self) -> list[int]:

@@ -45,6 +45,8 @@ def bundle_files() -> dict[Path, str]:
             "evaluate": common | _read(HERE / "evaluate.json"),
             "inference": common | _read(HERE / "inference.json"),
             "small": _read(HERE / "small.json") | recipe["small"],
+            "multi_gpu_train": _read(HERE / "multi_gpu_train.json"),
+            "fine_tune": _read(HERE / "fine_tune.json"),
         }
         for name, config in configs.items():
             files[folder / "configs" / f"{name}.json"] = formatted(_settings_first(config)) + "\n"

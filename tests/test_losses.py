@@ -174,7 +174,7 @@ def test_a_study_meets_its_own_findings_and_one_of_each_other_study(seed, count,
 def test_a_normal_study_trains_on_the_stated_sentence():
     pairs = PairSampler().draw([Record("a", (), normal=True), Record("b", (), normal=True)], [0, 1])
     assert pairs.texts == ("Study is unremarkable.",)
-    assert pairs.sign.tolist() == [[1], [1]] and not pairs.negatives.any()
+    assert pairs.counts == (1, 1) and pairs.sign.sum() == 2 and not pairs.negatives.any()
 
 
 def test_masks_hide_the_stated_share_and_follow_the_study():

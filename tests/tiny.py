@@ -76,3 +76,16 @@ def run_bundle(modality, *names, **overrides):
     workflow.run()
     workflow.finalize()
     return workflow
+
+
+def write_bert(folder, dropout=0.1):
+    """A tiny random BERT with its tokenizer, laid out as on the hub."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(" ".join(TEXTS).split()))]
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout, "initializer_range": 0.3}
+    BertModel(BertConfig(vocab_size=len(words), **sizes, **rates)).save_pretrained(folder)
+    BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    return str(folder)

@@ -1,6 +1,6 @@
-from .cache import default_cache_dir as default_cache_dir
 from .batches import StepSampler as StepSampler
 from .batches import study_batches as study_batches
+from .cache import default_cache_dir as default_cache_dir
 from .dataset import StudyDataset as StudyDataset
 from .loader import StudyLoader as StudyLoader
 from .manifest import label_prompts as label_prompts

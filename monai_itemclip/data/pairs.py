@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from monai.engines import PrepareBatch
 
+from ..distributed import gathered, rank
 from ..records import Record
-from ..structures import Pairs, StudyBatch
-from .dataset import derived_seed
+from ..structures import Pairs, StudyBatch, derived_seed
 
 
 class PairSampler(PrepareBatch):
     """Each study meets its own findings and one finding of each other study. Two normal studies never meet.
 
     It is a MONAI `prepare_batch`: it gives the batch on the device with its pairs, and no separate target.
+    On several ranks, the negatives span them all.
 
     Args:
         max_findings: K. A study with more gives a random K each step.
@@ -47,13 +48,20 @@ class PairSampler(PrepareBatch):
     def __call__(
         self, batchdata: Any, device: torch.device | str | None = None, non_blocking: bool = False, **kwargs: Any
     ) -> tuple[StudyBatch, None]:
-        for record, reason in batchdata.unreadable:
-            raise ValueError(f"{record.where}: {reason}")
-        seeds = [int(torch.randint(2**56, ())) if study.seed is None else study.seed for study in batchdata.studies]
-        pairs = self.draw(batchdata.records, seeds)
+        seeds = [study.step_seed() for study in batchdata.studies]
+        own = [
+            (seed, Record(record.study, (), findings=record.findings, normal=record.normal), rank(), place)
+            for place, (seed, record) in enumerate(zip(seeds, batchdata.records, strict=True))
+        ]
+        # In the order of their seeds, so that the draws do not depend on how the batch is dealt to the ranks.
+        studies = sorted(gathered(own), key=lambda study: study[0])
+        rows = sorted((place, row) for row, (_, _, owner, place) in enumerate(studies) if owner == rank())
+        pairs = self.draw([study[1] for study in studies], [study[0] for study in studies], [row for _, row in rows])
         return dataclasses.replace(batchdata, pairs=pairs).to(device, non_blocking), None
 
-    def draw(self, records: Sequence[Record], seeds: Sequence[int]) -> Pairs:
+    def draw(self, records: Sequence[Record], seeds: Sequence[int], rows: Sequence[int] | None = None) -> Pairs:
+        """The pairs of a whole batch's `records`, or of those at `rows` only."""
+        rows = range(len(records)) if rows is None else rows
         randoms = [np.random.default_rng(derived_seed(seed, "pairs")) for seed in seeds]
         numbers: dict[str, int] = {}
         own = [
@@ -64,32 +72,29 @@ class PairSampler(PrepareBatch):
         finding_text, finding_study = np.concatenate(own), np.repeat(np.arange(len(own)), counts)
         starts, normal = counts.cumsum() - counts, np.array([record.normal for record in records])
 
-        rows, negatives = [], []
-        for study, (record, random) in enumerate(zip(records, randoms, strict=True)):
+        text, sign = np.zeros((2, len(rows), counts.max() + len(records)), np.int64)
+        negatives = np.zeros((len(rows), len(numbers)), np.int64)
+        for row, study in enumerate(rows):
             meets = (finding_study != study) & ~(normal[study] & normal[finding_study])
             if self.skip_shared:
-                shared = [*own[study], *(numbers[text] for text in record.findings if text in numbers)]
+                shared = [*own[study], *(numbers[text] for text in records[study].findings if text in numbers)]
                 meets &= ~np.isin(finding_text, shared)
-            drawn = starts + random.integers(counts)
-            rows.append(finding_text[drawn[meets[drawn]]])
-            negatives.append(np.bincount(finding_text[meets], minlength=len(numbers)))
-
-        lengths = tuple(len(mine) + len(others) for mine, others in zip(own, rows, strict=True))
-        text, sign = np.zeros((2, len(own), max(lengths)), np.int64)
-        for study, (mine, others) in enumerate(zip(own, rows, strict=True)):
-            text[study, : lengths[study]] = np.concatenate([mine, others])
-            sign[study, : lengths[study]] = [1] * len(mine) + [-1] * len(others)
+            drawn = starts + randoms[study].integers(counts)
+            met = np.concatenate([own[study], finding_text[drawn[meets[drawn]]]])
+            text[row, : len(met)] = met
+            sign[row, : len(met)] = np.where(np.arange(len(met)) < counts[study], 1, -1)
+            negatives[row] = np.bincount(finding_text[meets], minlength=len(numbers))
         return Pairs(
             texts=tuple(numbers),
             text=torch.from_numpy(text),
             sign=torch.from_numpy(sign),
-            counts=lengths,
-            negatives=torch.from_numpy(np.stack(negatives)),
+            counts=tuple(np.count_nonzero(sign, 1).tolist()),
+            negatives=torch.from_numpy(negatives),
             batch_size=len(records),
             max_findings=self.max_findings,
             keep_probability=self.keep_probability,
             key_fraction=self.key_fraction,
-            seeds=tuple(derived_seed(seed, "masks") for seed in seeds),
+            seeds=tuple(derived_seed(seeds[study], "masks") for study in rows),
         )
 
     def _chosen(self, record: Record, random: np.random.Generator) -> list[str]:

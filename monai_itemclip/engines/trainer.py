@@ -1,20 +1,30 @@
-"""MONAI's trainer, with the exact gradient of a large batch in the memory of a small one."""
+"""MONAI's trainer, with the exact gradient of a large batch in the memory of a small one, on any number of ranks."""
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedTrainer
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from ..data import PairSampler, StepSampler
+from ..distributed import gathered, rank, ranks, summed
 from ..losses import WeightedLoss
 from ..networks import ItemCLIP, autocast
 from ..networks.itemclip import MAX_LOG_SCALE
-from ..records import Record
-from ..structures import StudyBatch
+from ..structures import StudyBatch, derived_seed
+
+MAX_UNREADABLE_SHARE, MAX_UNREADABLE_STUDIES = 0.01, 2  # whichever is more
+
+
+class TooManyUnreadable(ValueError):
+    """Raised between steps and on all ranks alike, so the state is whole and can be saved."""
 
 
 class ItemTrainer(SupervisedTrainer):
@@ -30,6 +40,7 @@ class ItemTrainer(SupervisedTrainer):
 
     network: ItemCLIP
     loss_function: WeightedLoss
+    prepare_batch: PairSampler
 
     def __init__(
         self,
@@ -38,7 +49,7 @@ class ItemTrainer(SupervisedTrainer):
         train_data_loader: Iterable,
         network: ItemCLIP,
         optimizer: torch.optim.Optimizer,
-        loss_function: torch.nn.Module,
+        loss_function: nn.Module,
         token_budget: int = 16_384,
         max_gradient_norm: float | None = 1.0,
         precision: str = "auto",
@@ -48,17 +59,24 @@ class ItemTrainer(SupervisedTrainer):
         if not isinstance(loss_function, WeightedLoss):
             loss_function = WeightedLoss({type(loss_function).__name__: loss_function})
         handlers = kwargs.pop("train_handlers", None) or []
+        kwargs.setdefault("prepare_batch", PairSampler())
         super().__init__(
             device, max_epochs, train_data_loader, network, optimizer, loss_function, decollate=False, **kwargs
         )
         self.token_budget, self.max_gradient_norm = token_budget, max_gradient_norm
         self.autocast = autocast(device, precision)
-        self._unchecked: list[tuple[int, list[Record], Tensor]] = []
+        sampler = getattr(train_data_loader, "batch_sampler", None)
+        self.sampler = sampler if isinstance(sampler, StepSampler) else None
+        self.unreadable: dict[str, str] = {}
+        # Two wrappers, since the two sides go backward at different times.
+        self._texts, self._studies = _synchronised(network.text), _synchronised(_StudySide(network, loss_function))
+        self._unchecked: list[tuple[int, list[str], Tensor]] = []
         # Before the handlers, so that none of them can save broken weights.
         self.add_event_handler(Events.ITERATION_COMPLETED(every=check_interval) | Events.EPOCH_COMPLETED, self.check)
         self._register_handlers(handlers)
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict:
+        studies = self._note_studies(batchdata)
         batch, _ = self.prepare_batch(batchdata, self.state.device, True)
         self.network.train()
         self.optimizer.zero_grad()
@@ -66,46 +84,111 @@ class ItemTrainer(SupervisedTrainer):
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
 
         parameters = [parameter for parameter in self.network.parameters() if parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
         if self.max_gradient_norm is not None:
-            torch.nn.utils.clip_grads_with_norm_(parameters, self.max_gradient_norm, norm)
+            nn.utils.clip_grads_with_norm_(parameters, self.max_gradient_norm, norm)
         self.optimizer.step()
         with torch.no_grad():
             output |= {"gradient_norm": norm, "scale": self.network.log_scale.clamp_(0, MAX_LOG_SCALE).exp()}
-        self._unchecked.append((self.state.iteration, batch.records, (output["loss"] + norm).isfinite()))
+        self._unchecked.append((self.state.iteration, studies, (output["loss"] + norm).isfinite()))
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return output
 
     def backward(self, batch: StudyBatch) -> dict[str, Tensor]:
-        """Add the batch's gradient to the network's, and return the loss and its terms.
+        """Add the whole batch's gradient to the network's, and return the loss and its terms.
 
         Only the texts couple the studies. So the studies go forward and backward a few at a time against
         fixed text vectors, and the text tower goes backward once, from the sum of what they sent it.
+        Each rank encodes a share of the texts, and only their vectors and gradients cross between ranks.
         """
         assert batch.pairs is not None
+        if self.sampler is not None:  # dropout then follows from the step, and a checkpoint needs no generator
+            torch.manual_seed(derived_seed(self.sampler.seed, self.state.iteration, rank()))
+        texts, mine = batch.pairs.texts, slice(rank(), None, ranks())
         with self.autocast:
-            texts = self.network.text(batch.pairs.texts)
-        shared = texts.detach().to(self.network.bias.dtype).requires_grad_()
-        totals: dict[str, Tensor] = {}
-        for part in batch.split(self.token_budget):
-            with self.autocast:
-                scores = self.network(part, shared)
-            terms = self.loss_function.itemized(scores)
-            terms["loss"].backward()
-            totals = {name: value.detach() + totals.get(name, 0) for name, value in terms.items()}
+            # A rank with no text of its own encodes one anyway, since DDP waits for every rank's gradient.
+            encoded = self._texts(texts[mine] or texts[:1])[: len(texts[mine])]
+        shared = self.network.bias.new_zeros(len(texts), encoded.shape[1])
+        shared[mine] = encoded.detach()
+        summed(shared).requires_grad_()
+
+        totals = shared.new_zeros(1 + len(self.loss_function.terms))
+        parts = list(batch.split(self.token_budget))
+        for part in parts:
+            with contextlib.nullcontext() if part is parts[-1] or ranks() == 1 else self._studies.no_sync():
+                with self.autocast:
+                    values = self._studies(part, shared)
+                (values[0] * ranks()).backward()  # DDP takes the mean over the ranks, and we need the sum
+            totals += values.detach()
         self.fire_event(IterationEvents.FORWARD_COMPLETED)
         self.fire_event(IterationEvents.LOSS_COMPLETED)
-        if texts.requires_grad:
-            texts.backward(shared.grad)
-        return totals
+
+        assert shared.grad is not None
+        if encoded.requires_grad:
+            encoded.backward(summed(shared.grad)[mine])
+        if ranks() > 1:
+            for flags in self.network.text.buffers():
+                if flags.dtype == torch.bool:  # the words that a WordEncoder has met, on any rank
+                    flags.copy_(summed(flags.int()))
+        return dict(zip(["loss", *self.loss_function.terms], summed(totals), strict=True))
 
     def check(self) -> None:
         """Stop if any step since the last check had a loss or a gradient that was not finite."""
         unchecked, self._unchecked = self._unchecked, []
-        for step, records, finite in unchecked:
+        for step, studies, finite in unchecked:
             if not finite:
-                studies = ", ".join(record.study for record in records[:8]) + ", ..." * (len(records) > 8)
+                named = ", ".join(studies[:8]) + ", ..." * (len(studies) > 8)
                 raise FloatingPointError(
-                    f"the loss or its gradient is not finite at step {step} (studies {studies}). Nothing has been "
+                    f"the loss or its gradient is not finite at step {step} (studies {named}). Nothing has been "
                     "saved since. Lower learning_rate, lengthen warmup_steps, or set precision to fp32."
                 )
+
+    def _note_studies(self, batch: StudyBatch) -> list[str]:
+        """Tell all ranks each study's size, or why it is skipped. Returns the studies that were read."""
+        own: list[tuple[str, int, str]] = [
+            *((record.study, length, "") for record, length in zip(batch.records, batch.lengths, strict=True)),
+            *((record.study, 0, f"{record.where}: {reason}") for record, reason in batch.unreadable),
+        ]
+        studies = gathered(own)
+        sizes = {study: length for study, length, problem in studies if not problem}
+        problems = {study: problem for study, _, problem in studies if problem}
+        for study, problem in problems.items():
+            if study not in self.unreadable and rank() == 0:
+                warnings.warn(f"skipping {problem}", stacklevel=2)
+        self.unreadable = {
+            study: problem for study, problem in self.unreadable.items() if study not in sizes
+        } | problems
+        limit = max(
+            MAX_UNREADABLE_STUDIES, int(MAX_UNREADABLE_SHARE * len(self.sampler.records if self.sampler else ()))
+        )
+        if len(self.unreadable) > limit or not sizes:
+            raise TooManyUnreadable(
+                "\n".join(list(self.unreadable.values())[:20])
+                + f"\n{len(self.unreadable)} studies cannot be read, and training skips at most {limit}. "
+                "`monai-itemclip check` lists them all. Repair their files, then run the same command again."
+            )
+        if self.sampler is not None:
+            self.sampler.note_sizes(sizes, self.state.iteration - 1)
+        return list(sizes)
+
+
+class _StudySide(nn.Module):
+    """The network without its text tower, and the loss: gives the total and then each term."""
+
+    def __init__(self, network: ItemCLIP, loss: WeightedLoss) -> None:
+        super().__init__()
+        text = set(network.text.parameters())
+        self.own = nn.ParameterList(parameter for parameter in network.parameters() if parameter not in text)
+        self.scores, self.loss = network.__call__, loss
+
+    def forward(self, batch: StudyBatch, texts: Tensor) -> Tensor:
+        if not len(batch):  # a rank without studies must still send DDP a gradient for each parameter
+            nothing = torch.stack([values.sum() for values in (texts, *self.own)]).sum() * 0
+            return nothing.expand(1 + len(self.loss.terms))
+        return torch.stack(list(self.loss.itemized(self.scores(batch, texts)).values()))
+
+
+def _synchronised(side: nn.Module) -> Any:
+    if ranks() == 1 or not any(parameter.requires_grad for parameter in side.parameters()):
+        return side
+    return DistributedDataParallel(side, broadcast_buffers=False)

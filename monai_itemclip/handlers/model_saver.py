@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,21 @@ from typing import Any
 from ignite.engine import Engine, Events
 
 from ..data import StudyLoader
+from ..distributed import gathered, rank
 from ..files import PathLike
-from ..networks import write_model
+from ..networks.storage import read_tensors, write_model
 
 
 class ModelSaver:
-    """Every `interval` epochs and after the last, writes the model unless it validates worse than the one written.
+    """Every `interval` epochs and after the last, writes the model, unless the one written is better.
 
-    Attach it after the ValidationHandler. With no evaluator, or no defined metric, the latest weights are kept.
+    Better is a higher key metric of the evaluator or, on a tie or without one, a later epoch. The file
+    itself holds both, so a restart cannot forget them. Attach it after the ValidationHandler.
     """
 
-    def __init__(self, path: PathLike, loader: StudyLoader, evaluator: Engine | None = None, interval: int = 1) -> None:
+    def __init__(self, path: PathLike, loader: StudyLoader, evaluator: Any = None, interval: int = 1) -> None:
         self.path, self.loader, self.evaluator, self.interval = Path(path), loader, evaluator, interval
-        self.best, self.epoch = -math.inf, 0
+        self._written: dict[str, Any] | None = None
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self.save)
@@ -31,23 +34,29 @@ class ModelSaver:
         epoch = engine.state.epoch
         if epoch % self.interval and epoch < engine.state.max_epochs:
             return
+        training = {"epoch": epoch, "validation": None}
         if self.evaluator is not None:
-            evaluator: Any = self.evaluator
-            if evaluator.state.epoch != epoch:
-                evaluator.run(epoch)
-            value = evaluator.state.metrics[evaluator.state.key_metric_name]
-            if value < self.best:
-                return
-            self.best = self.best if math.isnan(value) else value
-        self.epoch = epoch
-        write_model(self.path, engine.network, self.loader)
+            if self.evaluator.state.epoch != epoch:
+                self.evaluator.run(epoch)
+            value = self.evaluator.state.metrics[self.evaluator.state.key_metric_name]
+            training["validation"] = None if math.isnan(value) else value
+        if rank() == 0 and _merit(training) > _merit(self.written()):
+            write_model(self.path, engine.network, self.loader, {"training": training})
+            self._written = training
+        gathered([])  # the other ranks may go on to read the file
+
+    def written(self) -> dict[str, Any]:
+        if self._written is None:
+            notes = json.loads(read_tensors(self.path)["notes"]) if self.path.exists() else {}
+            self._written = notes.get("training", {"epoch": 0, "validation": None})
+        return self._written
 
     def announce(self) -> None:
-        validation = f", validation {self.best:.3f}" if math.isfinite(self.best) else ""
-        print(f"Model:   {self.path} (epoch {self.epoch}{validation})")
+        if rank() == 0:
+            written = self.written()
+            validation = "" if written["validation"] is None else f", validation {written['validation']:.3f}"
+            print(f"Model:   {self.path} (epoch {written['epoch']}{validation})")
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "epoch": self.epoch}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best, self.epoch = state["best"], state["epoch"]
+def _merit(training: dict[str, Any]) -> tuple[float, int]:
+    return -math.inf if training["validation"] is None else training["validation"], training["epoch"]

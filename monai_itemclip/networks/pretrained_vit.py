@@ -42,6 +42,8 @@ def study_encoder(weights: str | None = None, **settings: Any) -> StudyEncoder:
     """
     if weights is None:
         return StudyEncoder(**settings)
+    if settings.get("histogram_bins"):
+        raise ValueError("histogram_bins is for training from scratch; set it to 0 to start from vision_weights")
     config, state = _read(str(weights))
     state = our_names(state)
     if missing := {"stem.weight", "position", "summary", "blocks.0.fc1.weight"} - state.keys():

@@ -126,7 +126,9 @@ def plain_config(config: Mapping[str, Any]) -> dict[str, Any]:
 def _untrained(config: Mapping[str, Any]) -> nn.Module:
     from transformers import AutoConfig, AutoModel
 
-    return AutoModel.from_config(AutoConfig.for_model(**plain_config(config)), trust_remote_code=False, dtype=torch.float32)
+    return AutoModel.from_config(
+        AutoConfig.for_model(**plain_config(config)), trust_remote_code=False, dtype=torch.float32
+    )
 
 
 def _forget(encoder: TextEncoder, _: object) -> None:

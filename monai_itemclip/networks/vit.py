@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..data.dataset import derived_seed
 from ..settings import Stored
-from ..structures import Embeddings, StudyBatch
+from ..structures import Embeddings, StudyBatch, derived_seed
 from .blocks import Block, sine_code
 from .series_names import SeriesNameEncoder
 
 MEAN, STD = 0.449, 0.226
+_STEM_SHARE = 0.3  # beside a histogram; edges at random offsets would drown it at the start
 
 Groups = list[list[int]]  # for each study, the number of patches in each group that attends together
 
@@ -40,6 +40,8 @@ class StudyEncoder(Stored, nn.Module):
         study_layers: the layers that attend over the whole study; by default every third, ending with the last.
         drop_path: its rate at the last layer, rising from 0 at the first.
         series_names: adds a vector of each series' name to its patches.
+        histogram_bins: also embeds how many of a patch's voxels lie in each of this many ranges of value. Without
+            pretrained weights, a small network otherwise spends most of its training on finding what is blood or air.
         recompute: activation checkpointing, for a study that is too large on its own.
     """
 
@@ -61,6 +63,7 @@ class StudyEncoder(Stored, nn.Module):
         hidden: int | None = None,
         eps: float = 1e-6,
         layer_scale: bool = False,
+        histogram_bins: int = 0,
         recompute: bool = False,
     ) -> None:
         super().__init__()
@@ -73,6 +76,7 @@ class StudyEncoder(Stored, nn.Module):
         self.drop_rates = np.linspace(0, drop_path, depth)
 
         self.stem = nn.Linear(math.prod(self.patch_shape), width)
+        self.histogram = nn.Linear(channels * histogram_bins, width, bias=False) if histogram_bins else None
         self.register_buffer("position", _sine_grid(self.grid, width))
         self.summary = nn.Parameter(torch.zeros(width))
         self.series_names = series_names
@@ -88,7 +92,11 @@ class StudyEncoder(Stored, nn.Module):
                 f"expected a grid of {self.grid} patches of {self.patch_shape} (channels first), found {batch.grid} "
                 f"of {tuple(batch.patches.shape[1:])}. Give the network and the loader the same shape and patch."
             )
-        x = self.stem(normalised(batch.patches, self.position.dtype).flatten(1)) + self.position[batch.cells]
+        x = self.stem(normalised(batch.patches, self.position.dtype).flatten(1))
+        if self.histogram is not None:
+            counts = _histograms(batch.patches, self.histogram.in_features // self.patch_shape[0])
+            x = _STEM_SHARE * x + self.histogram(counts.to(self.position.dtype).log1p())
+        x = x + self.position[batch.cells]
         if self.series_names is not None and self.name_projection is not None:
             names = self.name_projection(self.series_names([series.name for series in batch.series]))
             x = x + repeated(names, [series.length for series in batch.series])
@@ -118,10 +126,17 @@ class StudyEncoder(Stored, nn.Module):
         """Drop path's factors, (layers, studies, 2), drawn from each study's own seed."""
         if not self.training or not self.drop_rates.any():
             return None
-        seeds = [int(torch.randint(2**56, ())) if study.seed is None else study.seed for study in batch.studies]
+        seeds = [study.step_seed() for study in batch.studies]
         draws = [np.random.default_rng(derived_seed(seed, "path")).random((len(self.blocks), 2)) for seed in seeds]
         rates = self.drop_rates[:, None, None]
         return torch.from_numpy((np.stack(draws, 1) >= rates) / (1 - rates)).to(self.position, non_blocking=True)
+
+
+def _histograms(patches: Tensor, bins: int) -> Tensor:
+    """(patches, channels x bins)."""
+    index = patches.flatten(2).long().mul_(bins).bitwise_right_shift_(8)
+    counts = torch.zeros(*index.shape[:2], bins, device=index.device)
+    return counts.scatter_add_(2, index, counts.new_ones(()).expand_as(index)).flatten(1)
 
 
 def _flat(groups: Groups) -> list[int]:

@@ -118,9 +118,8 @@ class ResampleVolumesd(SeriesTransform):
             step = spacing / source.spacing
             whole = round((source.length - 1) / step + 1)
             first = whole // 2 - size // 2 if whole > size else -((size - whole) // 2)
-            axes.append(
-                Axis(source.axis, source.flipped, size, first * step, step, "area" if self.smooth else "linear")
-            )
+            mode = "area" if self.smooth else "linear"
+            axes.append(Axis(source.axis, source.flipped, size, first * step, step, mode, (0, (whole - 1) * step)))
         plane = {"S": "AX", "I": "AX", "A": "COR", "P": "COR"}.get(self.axcodes[0], "SAG")
         yield _resampled(series, axes, self.fill, plane=plane)
 

@@ -23,11 +23,13 @@ class Axis:
     start: float
     step: float
     mode: str = "linear"  # or "nearest", or "area", which also averages what a long step passes over
+    span: tuple[float, float] | None = None  # beyond it lies padding; by default the source's outer faces
 
     def taps(self, length: int) -> tuple[Tensor, Tensor, slice]:
         """The source indices and weights of the output voxels that lie in the source, and which those are."""
         at = self.start + self.step * np.arange(self.size)
-        (inside,) = np.nonzero(np.abs(at - (length - 1) / 2) <= length / 2 + 1e-6)
+        low, high = self.span or (-0.5, length - 0.5)
+        (inside,) = np.nonzero((at >= low - 1e-6) & (at <= high + 1e-6))
         at = at[inside, None]
         if self.mode == "nearest":
             index, weight = np.floor(at + 0.5 + 1e-6), np.ones_like(at)

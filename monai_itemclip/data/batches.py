@@ -1,0 +1,119 @@
+"""Which studies each step and each rank gets, and the workers that fetch them."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Sampler
+
+from ..distributed import rank, ranks
+from ..records import Record
+from ..structures import StudyBatch
+from .dataset import StudyDataset
+
+MAX_WORKERS = 60
+# Workers read two batches ahead each, and ranks must agree on a deal. So a size counts only once it is this old.
+_LAG = 2 * MAX_WORKERS + 8
+
+
+class StepSampler(Sampler):
+    """This rank's share of each batch of a whole run, from step `start` on.
+
+    It is one stream, so that workers read ahead across epochs. Every batch is full, since the loss depends on
+    its size; the studies that an epoch leaves over differ each time. Ranks get about equal numbers of tokens:
+    as counted, for a study that the run has met, and otherwise as its number of series suggests.
+    """
+
+    def __init__(self, records: Sequence[Record], batch_size: int, epochs: int, seed: int = 0) -> None:
+        if batch_size < 2 or len(records) < 2 or epochs < 1:
+            raise ValueError(
+                "training contrasts studies, so it needs at least 2 of them, a batch_size of at least 2 and an epoch; "
+                f"found {len(records)} studies, a batch_size of {batch_size} and {epochs} epochs"
+            )
+        self.records, self.batch_size, self.seed = records, min(batch_size, len(records)), seed
+        self.epoch_length = len(records) // self.batch_size
+        self.steps, self.start = epochs * self.epoch_length, 0
+        self._places = {record.study: index for index, record in enumerate(records)}
+        self._series = np.array([len(record.series) for record in records])
+        self._tokens, self._counted_at = np.zeros(len(records), np.int64), np.full(len(records), self.steps)
+
+    def __len__(self) -> int:
+        return self.steps - self.start
+
+    def __iter__(self) -> Iterator[list[tuple[int, int, int]]]:
+        for step in range(self.start, self.steps):
+            epoch, place = divmod(step, self.epoch_length)
+            if place == 0 or step == self.start:
+                order = np.random.default_rng([self.seed, epoch]).permutation(len(self.records))
+            chosen = order[place * self.batch_size : (place + 1) * self.batch_size]
+            if ranks() > 1:
+                chosen = chosen[dealt(self.sizes(chosen, step), ranks()) == rank()]
+            yield [(index, self.seed, step) for index in chosen.tolist()]
+
+    def sizes(self, chosen: np.ndarray, step: int) -> np.ndarray:
+        tokens, series, counted = self._tokens[chosen], self._series[chosen], self._counted_at[chosen] + _LAG <= step
+        each = tokens[counted].sum() / series[counted].sum() if counted.any() else 1
+        return np.where(counted, tokens, each * series)
+
+    def note_sizes(self, tokens: Mapping[str, int], step: int) -> None:
+        for study, count in tokens.items():
+            if not self._tokens[index := self._places[study]]:
+                self._tokens[index], self._counted_at[index] = count, step
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"tokens": torch.from_numpy(self._tokens), "counted_at": torch.from_numpy(self._counted_at)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._tokens, self._counted_at = state["tokens"].numpy(), state["counted_at"].numpy()
+
+
+def dealt(sizes: np.ndarray, hands: int) -> np.ndarray:
+    """Each item's hand: the largest item first, to whichever holds least."""
+    loads, owners = np.zeros(hands), np.empty(len(sizes), int)
+    for item in np.argsort(-sizes, kind="stable"):
+        owners[item] = loads.argmin()
+        loads[owners[item]] += sizes[item]
+    return owners
+
+
+def study_batches(
+    dataset: StudyDataset, sampler: StepSampler | None = None, batch_size: int = 1, workers: int = 0
+) -> DataLoader:
+    """A loader of packed batches: the sampler's, or else each study once over all ranks, `batch_size` at a time."""
+    if workers > MAX_WORKERS or batch_size < 1:
+        raise ValueError(
+            f"expected up to {MAX_WORKERS} workers and a batch of 1 or more, found {workers}, {batch_size}"
+        )
+    share = range(len(dataset) * rank() // ranks(), len(dataset) * (rank() + 1) // ranks())
+    # A rank with no studies gets one empty batch, since MONAI would skip its run and the others would wait.
+    in_order = [share[start : start + batch_size] for start in range(0, len(share) or 1, batch_size)]
+    return DataLoader(
+        dataset,
+        batch_sampler=in_order if sampler is None else sampler,  # type: ignore[arg-type]
+        num_workers=workers,
+        collate_fn=StudyBatch.join,
+        pin_memory=torch.cuda.is_available(),
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or starting the loader would draw from the global stream
+    )
+
+
+def _start_worker(_: int) -> None:
+    gc.freeze()  # a collection would touch, and so copy, every object inherited from the trainer
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_obey_parent_only, daemon=True).start()
+
+
+def _obey_parent_only() -> None:
+    """A scheduler signals every process of a job, and a worker's death would break the step that is to be saved."""
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+        pass
+    os._exit(0)
