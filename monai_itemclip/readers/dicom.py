@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 
 import numpy as np
 
-from .dicom_header import Header, read_header
+from .dicom_header import CAPTURE, Header, read_header
 from .dicom_pixels import AIR, padding, read_picture, stored_frames
-from .dicom_stacks import Slice, grouped, slices_of, stacks
+from .dicom_stacks import UNPLACED, Slice, grouped, series_key, slices_of, stacks
 from .series import LPS_TO_RAS, Series, Skipped, Unusable, check_affine, check_size, finite, real_units
 
 
@@ -27,11 +26,11 @@ def sort_study(headers: list[Header], skipped: Skipped) -> list[list[Header] | l
     """The stacks of slices, and the pictures (each a list of one header), in the order of the examination."""
     if not all(header.is_capture for header in headers):
         if captures := [header.path for header in headers if header.is_capture]:
-            skipped.add("a screen capture or rendering", *captures)
+            skipped.add(CAPTURE, *captures)
         headers = [header for header in headers if not header.is_capture]
     headers = sorted(headers, key=lambda h: (h.get("SeriesNumber", ()), h.get("InstanceNumber", ())))
     found: list[list[Header] | list[Slice]] = []
-    for series in grouped(headers, _series_key):
+    for series in grouped(headers, series_key):
         slices = []
         for header in series:
             if header.is_picture:
@@ -39,13 +38,9 @@ def sort_study(headers: list[Header], skipped: Skipped) -> list[list[Header] | l
             elif len(placed := list(slices_of(header))) == header.frames:
                 slices += placed
             else:
-                skipped.add("no position, orientation or pixel spacing, so left and right are unknown", header.path)
+                skipped.add(UNPLACED, header.path)
         found += stacks(slices, skipped)
     return found
-
-
-def _series_key(header: Header) -> tuple:
-    return header.get("SeriesInstanceUID") or os.path.dirname(header.path), header.get("SeriesNumber")
 
 
 def read_dicom(files: list[str], skipped: Skipped, one_patient: bool = False) -> list[Series]:
@@ -110,8 +105,10 @@ def _grid(path: str, heights: np.ndarray) -> np.ndarray:
     if _is_even(heights):
         return np.linspace(0, heights[-1], len(heights))
     gaps = np.diff(heights)
-    around = np.pad(gaps, 1, mode="reflect")
-    holes = gaps[gaps > 1.5 * np.maximum(around[:-2], around[2:])]
+    # A run of wide gaps is a change of slice thickness; a wide gap among narrow ones is a hole.
+    beside = np.pad(gaps, 1, mode="reflect")
+    nearby = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 3, mode="edge"), 7), axis=1)
+    holes = gaps[gaps > 1.5 * np.minimum(np.maximum(beside[:-2], beside[2:]), nearby)]
     if len(holes):
         warnings.warn(
             f"{path}: slices are missing from its series ({len(holes)} gap(s) of up to {holes.max():.1f} mm, against "

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import io
 import mmap
-import os
 import re
+import struct
 import zlib
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from pydicom import uid
+from pydicom import config, uid
 from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.filereader import data_element_generator
-from pydicom.valuerep import TEXT_VR_DELIMS
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR, TEXT_VR_DELIMS
 
 from .files import extension
 from .series import Unusable, check_size, decoding
@@ -28,18 +29,33 @@ _KEYWORDS = """
     AcquisitionNumber InstanceNumber ImagePositionPatient ImageOrientationPatient TemporalPositionIdentifier
     SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored
     PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept RescaleSlope ModalityLUTSequence
-    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence FloatPixelData DoubleFloatPixelData PixelData
 """
 _TAGS: dict[Any, str] = {tag_for_keyword(keyword): keyword for keyword in _KEYWORDS.split()}
 _PIXEL_DATA = (0x7FE00008, 0x7FE00009, 0x7FE00010)
+_SEQUENCES = {tag for tag, keyword in _TAGS.items() if keyword.endswith("Sequence")}
+_VRS = {vr.encode() for vr in STANDARD_VR}
+_LONG_VRS = {vr.encode() for vr in EXPLICIT_VR_LENGTH_32}
+_DELIMITERS = (0xFFFEE00D, 0xFFFEE0DD)  # of an item and of a sequence
+_MAX_VALUE = 1024  # bytes; the attributes above are all far shorter
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0"
 _MAX_INFLATED = 2**28  # bytes of a deflated file
 
+CAPTURE = "a screen capture or rendering"
 _STACKED = ("CT", "MR", "PT")  # modalities whose images are of no use without their place in the patient
 _FLAT = ("US", "IVUS", "CR", "DX", "MG", "XA", "RF", "PX", "IO", "ES", "XC", "OP")
 _LOCALIZER = re.compile(r"locali[sz]er|scout|topogram|scanogram|surview|(?<![a-z])(3.?pl(ane)?.?loc)", re.IGNORECASE)
 _RENDERINGS = {"SCREEN SAVE", "PROJECTION IMAGE", "VOLREN", "DOSE_INFO"}
+
+
+class Truncated(ValueError):
+    """An image that ends before its pixels do. What was read of it may tell which study it belongs to."""
+
+    def __init__(self, path: str, values: dict[str, Any] | None = None) -> None:
+        cause = "is truncated or corrupt (pixel data is missing). Export or copy it again."
+        super().__init__(path if values is None else f"{path} {cause}")  # pickle passes the message alone
+        self.study = (values or {}).get("StudyInstanceUID", "")
 
 
 @dataclass(slots=True)
@@ -76,14 +92,14 @@ class Header:
         name = self.get("SeriesDescription", "")
         private = [self.get(keyword, "") for keyword in ("PatientID", "AccessionNumber", "PatientBirthDate")]
         for word in private + re.split(r"[\^=,\s]+", self.get("PatientName", "")):
-            if len(word) > 2:
+            if len(word) > 2 and word.casefold() in name.casefold():
                 name = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", "", name, flags=re.IGNORECASE)
         return " ".join(name.split()) or self.get("Modality", "series")
 
 
 @lru_cache(maxsize=4096)  # the slices of a series share nearly all their values
 def _value(tag: int, raw: bytes, little: bool, character_set: str) -> Any:
-    """Numbers as a tuple (US as one int), and anything else as text. pydicom's own conversion is 20 times slower."""
+    """Numbers as a tuple (US as one int), and anything else as text."""
     vr = dictionary_VR(tag)
     if vr.startswith("US"):
         return int.from_bytes(raw[:2], "little" if little else "big")
@@ -96,57 +112,92 @@ def _value(tag: int, raw: bytes, little: bool, character_set: str) -> Any:
     return decode_bytes(raw, convert_encodings(character_set.split("\\")), TEXT_VR_DELIMS).strip(" \0")
 
 
-def _file_meta(stream: Any) -> tuple[str, str]:
-    """The transfer syntax and the storage class. Leaves `stream` at the start of the data set."""
-    elements = data_element_generator(stream, False, True, lambda tag, *_: tag >> 16 != 2)
-    meta = {int(element.tag): element.value for element in elements}
-    syntax, storage = ((meta.get(tag) or b"").decode().strip(" \0") for tag in (0x00020010, 0x00020002))
-    return syntax, storage
+def _elements(
+    data: Any, at: int, implicit: bool, little: bool, wanted: Container[int]
+) -> Iterator[tuple[int, int, int, int]]:
+    """The tag, start, value's start and length of the wanted top-level elements, from byte `at` on.
+
+    pydicom's parser builds every element and nested data set, which takes longer than reading a slice's pixels.
+    """
+    order = "<" if little else ">"
+    short, long = struct.Struct(f"{order}HH2sH").unpack_from, struct.Struct(f"{order}L").unpack_from
+    depth, last = 0, len(data) - 8
+    while at <= last:
+        start = at
+        group, number, vr, length = short(data, at)
+        at += 8
+        if implicit or group == 0xFFFE or vr not in _VRS:  # an explicit file may nest implicit sequences
+            (length,) = long(data, at - 4)
+        elif vr in _LONG_VRS:
+            (length,) = long(data, at)
+            at += 4
+        tag = group << 16 | number
+        if tag in wanted and not depth:
+            yield tag, start, at, length
+        if length == _UNDEFINED_LENGTH:
+            depth += 1
+        elif tag in _DELIMITERS:
+            depth -= 1
+        elif not tag:
+            return  # zeros, as an interrupted copy leaves them
+        else:
+            at += length
 
 
-def _parse(path: str, stream: Any, size: int) -> Header:
-    syntax, storage = _file_meta(stream)
+def _file_meta(data: Any, at: int) -> tuple[str, str, int]:
+    """The transfer syntax, the storage class, and where the data set starts."""
+    meta = {}
+    if data[at : at + 2] == b"\2\0":
+        for tag, _, start, length in _elements(data, at, False, True, range(0x00020000, 0x00030000)):
+            at = start + length
+            meta[tag] = data[start : min(at, start + 64)]
+            if data[at : at + 2] != b"\2\0":
+                break
+    syntax, storage = (meta.get(tag, b"").decode().strip(" \0") for tag in (0x00020010, 0x00020002))
+    return syntax, storage, at
+
+
+def _sequence(data: Any, start: int, implicit: bool, little: bool) -> Any:
+    stream = io.BytesIO(data) if isinstance(data, bytes) else data
+    stream.seek(start)
+    element = next(data_element_generator(stream, implicit, little))
+    return (convert_raw_data_element(element) if isinstance(element, RawDataElement) else element).value
+
+
+def _parse(path: str, data: Any, at: int) -> Header:
+    syntax, storage, at = _file_meta(data, at)
     if storage == uid.MediaStorageDirectoryStorage:
         raise Unusable("an index file")
     in_place = syntax in ("", uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        stream = io.BytesIO(inflater.decompress(stream.read(), _MAX_INFLATED))
+        data, at = inflater.decompress(data[at:], _MAX_INFLATED), 0
         if not inflater.eof:
             raise ValueError(f"it ends early, or inflates past the limit of {_MAX_INFLATED:,} bytes")
-        size = stream.getbuffer().nbytes
-    start = stream.tell()
-    implicit = not re.fullmatch(rb"[A-Z]{2}", stream.read(6)[4:])  # some writers declare one and use the other
-    stream.seek(start)
+    implicit = data[at + 4 : at + 6] not in _VRS  # some writers declare one and use the other
     little = syntax != uid.ExplicitVRBigEndian
-    pixels: list[int] = []
-
-    def at_pixels(tag: Any, _: str | None, length: int) -> bool:
-        if int(tag) in _PIXEL_DATA:
-            pixels[:] = int(tag), stream.tell(), length
-        return bool(pixels)
-
     values: dict[str, Any] = {}
-    for element in data_element_generator(stream, implicit, little, at_pixels, specific_tags=list(_TAGS)):
-        tag = int(element.tag)
-        if _TAGS[tag].endswith("Sequence"):
-            value = convert_raw_data_element(element).value if isinstance(element, RawDataElement) else element.value
-        else:
-            value = _value(tag, element.value or b"", little, values.get("SpecificCharacterSet", ""))
-        if element.value and (value or value == 0):
-            values[_TAGS[tag]] = value
-    storage = values.setdefault("SOPClassUID", storage)
-    if not pixels:
-        if not storage or "Image Storage" in uid.UID(storage).name:
-            raise ValueError("it ends before its pixel data")
-        raise Unusable(f"not an image ({uid.UID(storage).name})")
-    tag, offset, length = pixels
+    for tag, start, offset, length in _elements(data, at, implicit, little, _TAGS):
+        if tag in _PIXEL_DATA:
+            break
+        if tag in _SEQUENCES:
+            values[_TAGS[tag]] = _sequence(data, start, implicit, little)
+        elif 0 < length <= _MAX_VALUE:
+            value = _value(tag, data[offset : offset + length], little, values.get("SpecificCharacterSet", ""))
+            if value or value == 0:
+                values[_TAGS[tag]] = value
+    else:
+        kind = uid.UID(values.get("SOPClassUID", storage), config.IGNORE).name
+        if not kind or "Image Storage" in kind or "SOPClassUID" not in values:
+            raise Truncated(path, values)
+        raise Unusable(f"not an image ({kind})")
+    values.setdefault("SOPClassUID", storage)
     if length == _UNDEFINED_LENGTH:
-        return Header(path, values, syntax, None, stream.rfind(_END_OF_FRAGMENTS, offset) >= 0)
+        return Header(path, values, syntax, None, data.rfind(_END_OF_FRAGMENTS, offset) >= 0)
     header = Header(path, values, syntax, offset if in_place and tag == _PIXEL_DATA[-1] else None, True)
     samples = 2 if values.get("PhotometricInterpretation") == "YBR_FULL_422" else values.get("SamplesPerPixel", 1)
     bits = header.frames * values["Rows"] * values["Columns"] * samples * values["BitsAllocated"]
-    header.complete = bits // 8 <= length <= size - offset
+    header.complete = bits // 8 <= length <= len(data) - offset
     return header
 
 
@@ -155,7 +206,7 @@ def _check_usable(header: Header) -> None:
     if modality in ("SEG", "RTDOSE", "SM"):
         raise Unusable(f"not a scan (modality {modality})")
     if header.image_type & _RENDERINGS or (header.is_capture and modality not in _FLAT):
-        raise Unusable("a screen capture or rendering")
+        raise Unusable(CAPTURE)
     if header.is_picture:
         return
     is_survey = modality == "MR" and name.lower().startswith("survey")
@@ -179,12 +230,10 @@ def read_header(path: str) -> Header:
             if extension(path):
                 raise ValueError("no DICOM header")
             raise Unusable("not a scan in a known format" if start else "an empty file")
-        # Mapped, the parser's many small reads and seeks cost no system calls.
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stream:
-            stream.seek(132 if has_preamble else 0)
-            header = _parse(path, stream, os.fstat(file.fileno()).st_size)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            header = _parse(path, data, 132 if has_preamble else 0)
         _check_usable(header)
         check_size(path, (header.values["Rows"], header.values["Columns"], header.frames))
         if not header.complete:
-            raise ValueError("part of its pixel data is missing")
+            raise Truncated(path, header.values)
     return header

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +17,9 @@ from .dicom_pixels import stored_frames
 from .series import Skipped, decoding
 
 T = TypeVar("T")
+
+ONE_POSITION = "a single position is not a volume"
+UNPLACED = "no position, orientation or pixel spacing, so left and right are unknown"
 
 _SAME_PLACE = 0.02  # mm
 _SAME_DIRECTION = 2e-3  # of direction cosines, and of pixel spacing in mm
@@ -66,6 +71,10 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
+def series_key(header: Header) -> tuple:
+    return header.get("SeriesInstanceUID") or os.path.dirname(header.path), header.get("SeriesNumber")
+
+
 def _group_values(groups: Any) -> dict[str, Any]:
     """The attributes in the functional groups of an enhanced image. Private groups repeat some, with other values."""
     values = {}
@@ -94,7 +103,7 @@ def slices_of(header: Header) -> Iterator[Slice]:
                 return
             slope = float(values.get("RescaleSlope", (1,))[0])
             intercept = float(values.get("RescaleIntercept", (0,))[0])
-            if not np.isfinite(sum((*position, *directions, *spacing, slope, intercept))) or min(spacing) <= 0:
+            if not math.isfinite(sum((*position, *directions, *spacing, slope, intercept))) or min(spacing) <= 0:
                 raise ValueError("its position, spacing or rescale is impossible")
             if slope == 0:
                 raise ValueError("its RescaleSlope is 0")
@@ -178,4 +187,4 @@ def stacks(slices: list[Slice], skipped: Skipped) -> Iterator[list[Slice]]:
                 if _levels(stack) > 1:
                     yield stack
                 else:
-                    skipped.add("a single position is not a volume", *(each.header.path for each in stack))
+                    skipped.add(ONE_POSITION, *(each.header.path for each in stack))

@@ -1,0 +1,248 @@
+"""Build a data set's manifest from scans and reports."""
+
+from __future__ import annotations
+
+import filecmp
+import itertools
+import json
+import os
+import re
+import shutil
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..data.manifest import read_prompts, write_manifest
+from ..files import PathLike, replacing
+from ..readers.files import FILE_LIST, format_of, stem
+from ..readers.series import Skipped
+from ..reports import Columns, StudyReport, read_reports
+from . import layouts
+from .join import Match, join
+from .privacy import series_name, without_identifiers
+from .pseudonyms import Pseudonyms
+from .survey import survey
+
+PRIVATE = "private"  # the one folder of a data set whose files identify patients
+FRACTIONS = (0.8, 0.1, 0.1)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    studies: Counter[str]  # by split
+    patients: int
+    labels: list[str]
+    left_out: list[str]  # reports and scans, each with its cause
+    skipped_files: int
+    listing: Path  # of all that was left out or skipped
+
+
+@dataclass(slots=True)
+class _Study:
+    match: Match
+    series: list[tuple[list[str], dict[str, Any]]]  # files, and the other fields of the entry
+    split: str | None
+    patient: str = ""
+
+
+def index(
+    scans: PathLike,
+    out: PathLike,
+    reports: Sequence[PathLike] = (),
+    *,
+    labels: Sequence[PathLike] = (),
+    metadata: Sequence[PathLike] = (),
+    columns: Columns | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8-sig",
+    seed: int | None = None,
+    fractions: Sequence[float] | None = None,
+    workers: int | None = None,
+) -> Summary:
+    """Write manifest.jsonl, prompts.json and private/ in `out`. The arguments are those of `monai-itemclip index`."""
+    root, out = Path(os.path.abspath(scans)), Path(os.path.abspath(out))
+    if not root.is_dir():
+        raise NotADirectoryError(f"{root} is not a folder. Give the folder that holds the scans.")
+    if fractions is not None and not (len(fractions) == 3 and min(fractions) >= 0 and 0 < sum(fractions) < 1e9):
+        raise ValueError(f"Expected three fractions for train, val and test, such as 0.8 0.1 0.1, not {fractions}.")
+    tables = [Path(os.path.abspath(path)) for path in reports]
+    if not tables and not labels and not (tables := layouts.ct_rate_tables("reports", root)):
+        raise ValueError("Give a table of reports with --reports, or of labels alone with --labels.")
+    # Whatever can be refused is read before the long search for scans.
+    names = Pseudonyms(out / PRIVATE / "ids.json")
+    prompts = read_prompts(out) if (out / "prompts.json").exists() else {}
+    columns = columns or Columns()
+    rows, listed = _read_tables(tables, columns if not labels else replace(columns, labels=None), sheet, encoding)
+    if any(re.match(r"(train|valid)_\d+_[a-z]", row.study) for row in rows[:1]):
+        labels = labels or layouts.ct_rate_tables("labels", root, tables)
+        metadata = metadata or layouts.ct_rate_tables("metadata", root, tables)
+    rows, left_out = _with_labels(rows, labels, columns, encoding)
+    corrections = layouts.CtRateMetadata(map(Path, metadata))
+
+    found = survey(str(root), workers or min(os.cpu_count() or 1, 16), exclude=str(out / PRIVATE))
+    matches, unmatched = join(rows, found.scans, str(root), found.skipped)
+    left_out += unmatched + [message for _, _, message in found.damaged]
+    studies = []
+    for match in matches:
+        try:
+            if tables and not match.report.findings and not match.report.normal:
+                raise ValueError("it is not normal, yet has no findings. List them.")
+            series = _series(match, listed.get(match.report.study), corrections, found.skipped)
+            studies.append(_Study(match, series, match.report.split))
+        except ValueError as error:
+            left_out.append(f"report {match.report.study!r} (line {match.report.line}): {error}")
+    listing = out / PRIVATE / "left_out.txt"
+    with replacing(listing) as file:
+        skips = (f"file {path}: {reason}" for reason, paths in found.skipped.files.items() for path in paths)
+        file.writelines(f"{line.encode(errors='replace').decode()}\n" for line in itertools.chain(left_out, skips))
+    if not studies:
+        shown = "".join(f"\n  {line}" for line in left_out[:3] + left_out[3:][-2:])
+        raise ValueError(f"No study has both a usable scan and a report. See {listing}.{shown}")
+
+    is_ct_rate = all(layouts.ct_rate_name(study.match) for study in studies)
+    stated = _patients(studies)
+    names.add((study.match.report.study for study in studies), stated)
+    fractions = fractions or names.fractions or (layouts.CT_RATE_FRACTIONS if is_ct_rate else FRACTIONS)
+    names.split(stated, names.seed if seed is None else seed, fractions)
+    names.save()  # first, so that no manifest ever has an id that the mapping lacks
+    manifest = sorted((_row(study, names, out) for study in studies), key=lambda row: row["study"])
+    used = list(dict.fromkeys(label for row in manifest for label in row.get("labels", ())))
+    if new := {label: [_prompt(label)] for label in used if label not in prompts}:
+        with replacing(out / "prompts.json") as file:
+            json.dump(prompts | new, file, indent=2, ensure_ascii=False)
+    _replace_manifest(out, manifest)
+    skipped = sum(map(len, found.skipped.files.values()))
+    return Summary(Counter(row["split"] for row in manifest), len(stated), used, left_out, skipped, listing)
+
+
+def _read_tables(
+    tables: list[Path], columns: Columns, sheet: str | None, encoding: str
+) -> tuple[list[StudyReport], dict[str, list[str]]]:
+    """The reports, and the names of the series for those studies whose file lists them."""
+    rows, listed = [], {}
+    for path in tables:
+        if studies := layouts.read_study_json(path, alone=len(tables) == 1):
+            rows += [report for report, _ in studies]
+            listed |= {report.study: names for report, names in studies}
+        else:
+            rows += read_reports(path, columns, sheet=sheet, encoding=encoding)
+    return rows, listed
+
+
+def _with_labels(
+    rows: list[StudyReport], tables: Sequence[PathLike], columns: Columns, encoding: str
+) -> tuple[list[StudyReport], list[str]]:
+    """Add the labels of separate tables to the reports. Without reports, those tables are the studies."""
+    if rows:
+        columns = Columns(study=columns.study, labels=columns.labels)
+    labelled = [row for path in tables for row in read_reports(path, columns, encoding=encoding, require_text=False)]
+    if not rows:
+        return labelled, []
+    by_key = {key: row.labels for row in labelled if not row.problem for key in row.keys.values()}
+    known = {key for row in rows for key in row.keys.values()}
+    problems = [
+        row.problem or f"labels of {row.study!r} (line {row.line}): no report matches them."
+        for row in labelled
+        if row.problem or known.isdisjoint(row.keys.values())
+    ]
+    extra = (next((by_key[key] for key in row.keys.values() if key in by_key), {}) for row in rows)
+    return [replace(row, labels=row.labels | more) for row, more in zip(rows, extra, strict=True)], problems
+
+
+def _series(
+    match: Match, listed: list[str] | None, corrections: layouts.CtRateMetadata, skipped: Skipped
+) -> list[tuple[list[str], dict[str, Any]]]:
+    stored = sorted((each for scan in match.scans for each in scan.series.values()), key=lambda each: each.number)
+    if match.scans[0].is_dicom:
+        return [(each.files, {"name": without_identifiers(each.name, match) or "image"}) for each in stored]
+    paths = [each.files[0] for each in stored]
+    if listed is not None:
+        by_name = {layouts.authors_name(path): path for path in paths}
+        if missing := [name for name in listed if name not in by_name]:
+            raise ValueError(f"its series {missing} have no file. Add them, or take them out of the JSON.")
+        if others := [path for name, path in by_name.items() if name not in listed]:
+            skipped.add("a series that the study JSON does not list", *others)
+        paths = [by_name[name] for name in listed]
+    if layouts.ct_rate_name(match):
+        return [([path], {"name": "CT"} | corrections.corrections(path)) for path in paths]
+    return [([path], {"name": _file_series_name(path, match)}) for path in paths]
+
+
+def _file_series_name(path: str, match: Match) -> str:
+    if format_of(path) == "tensor" and stem(path) == "img" and layouts.authors_name(path) != match.report.study:
+        return without_identifiers(layouts.authors_name(path), match) or "image"
+    return series_name(path)
+
+
+def _patients(studies: list[_Study]) -> dict[str, str | None]:
+    """Settle each study's patient, and give each patient's stated split."""
+    # A row that names no patient joins the patient that another row names for the same PatientID.
+    linked = {s.match.scans[0].patient: s.match.report.patient for s in studies if s.match.report.patient}
+    linked.pop("", None)
+    stated: dict[str, str | None] = {}
+    unknown = 0
+    for study in studies:
+        report, scan = study.match.report, study.match.scans[0]
+        by_name = scan.patient_name and f"{scan.patient_name} {scan.birth_date}"
+        study.patient = report.patient or linked.get(scan.patient) or scan.patient or by_name
+        if name := layouts.ct_rate_name(study.match):
+            study.patient = name["patient"]
+            study.split = study.split or ("test" if name["split"] == "valid" else None)
+        if not study.patient:
+            study.patient = f"patient of {report.study}"
+            unknown += 1
+        earlier = stated.get(study.patient)
+        if earlier and study.split not in (None, earlier):
+            raise ValueError(
+                f"Report {report.study!r} (line {report.line}) is in {study.split}, and another of its patient is in "
+                f'{earlier}. Put each patient in one split, or split anew with --split-column "".'
+            )
+        stated[study.patient] = earlier or study.split
+    if unknown:
+        warnings.warn(
+            f"{unknown} studies name no patient, so each counts as a patient of its own. "
+            "If a patient may have several, add a patient column, or one patient can be in both train and test.",
+            stacklevel=3,
+        )
+    if len(stated) == 1 and len(studies) > 2:
+        warnings.warn("All studies have one patient id, so they share one split. Add a patient column.", stacklevel=3)
+    return stated
+
+
+def _row(study: _Study, names: Pseudonyms, out: Path) -> dict[str, Any]:
+    """A manifest row. Its paths lead to file lists, since the scans' own paths often name the patient."""
+    report = study.match.report
+    name, patient = names.studies[report.study], names.patients[study.patient]
+    series = []
+    for number, (files, fields) in enumerate(study.series, 1):
+        path = f"{PRIVATE}/series/{name}/{number}{FILE_LIST}"
+        text = json.dumps(files, indent=0)
+        if not (out / path).exists() or (out / path).read_text(encoding="utf-8") != text:  # or the cache goes stale
+            with replacing(out / path, durable=False) as file:
+                file.write(text)
+        series.append({"path": path} | fields)
+    row = {"study": name, "patient": patient, "split": names.splits[patient], "series": series}
+    findings = [without_identifiers(finding, study.match) for finding in report.findings]
+    optional = {"labels": report.labels, "source": report.source}
+    return row | {"findings": findings, "normal": report.normal} | {k: v for k, v in optional.items() if v}
+
+
+def _prompt(label: str) -> str:
+    words = " ".join(label.replace("_", " ").split()).rstrip(".?")
+    return (
+        "Study is unremarkable." if words.casefold() in ("normal", "is normal") else f"{words[:1].upper()}{words[1:]}."
+    )
+
+
+def _replace_manifest(out: Path, rows: list[dict[str, Any]]) -> None:
+    """An earlier manifest may have been edited by hand, so it is kept if it differs."""
+    path, fresh = out / "manifest.jsonl", out / PRIVATE / "manifest.new"
+    write_manifest(fresh, rows)
+    if path.exists() and not filecmp.cmp(path, fresh, shallow=False):
+        kept = next(name for n in itertools.count(1) if not (name := out / f"manifest.{n}.jsonl").exists())
+        shutil.copy2(path, kept)
+        warnings.warn(f"The earlier manifest differs from the new one, and is kept as {kept}.", stacklevel=3)
+    fresh.replace(path)

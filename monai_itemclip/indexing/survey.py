@@ -1,0 +1,177 @@
+"""Find the scans under a folder, from headers alone."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import islice
+
+from tqdm import tqdm
+
+from ..readers.dicom_header import CAPTURE, Header, Truncated, read_header
+from ..readers.dicom_stacks import ONE_POSITION, UNPLACED, series_key, slices_of
+from ..readers.files import format_of, walk, without_clutter
+from ..readers.series import Skipped, Unusable
+from ..readers.tensors import check_name
+
+MAX_INDEXED_FILES = 200_000_000  # 250,000 studies of 800 slices
+_CHUNK = 256  # files a task
+
+
+@dataclass(slots=True)
+class Stored:
+    """The files of one series."""
+
+    files: list[str]
+    name: str = ""
+    number: tuple[float, ...] = ()
+    is_capture: bool = False
+    usable: bool = False
+    positions: dict[tuple, tuple] = field(default_factory=dict)  # one for each orientation, until two make a volume
+
+    def add_position(self, plane: tuple, position: tuple) -> None:
+        self.usable = self.usable or self.positions.setdefault(plane, position) != position
+
+    def merge(self, other: Stored) -> None:
+        self.files += other.files
+        self.usable |= other.usable
+        for plane, position in other.positions.items():
+            self.add_position(plane, position)
+
+
+@dataclass(slots=True, eq=False)
+class Scan:
+    """A DICOM study, or one file of another format."""
+
+    series: dict[tuple, Stored]
+    is_dicom: bool = False
+    uid: str = ""
+    accession: str = ""
+    patient: str = ""
+    patient_name: str = ""
+    birth_date: str = ""
+    damage: str = ""
+
+    @property
+    def files(self) -> list[str]:
+        return [file for series in self.series.values() for file in series.files]
+
+
+@dataclass(slots=True)
+class Survey:
+    scans: list[Scan] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Skipped)
+    damaged: list[tuple[str, str, str]] = field(default_factory=list)  # path, study UID if known, message
+
+
+def _merge(studies: dict[tuple, Scan], scan: Scan) -> None:
+    # The patient and accession number count too: careless de-identification gives every study one UID.
+    place = scan.uid or ("" if scan.accession else os.path.dirname(scan.files[0]))
+    known = studies.setdefault((place, scan.patient, scan.accession), scan)
+    if known is not scan:
+        for key, series in scan.series.items():
+            if known.series.setdefault(key, series) is not series:
+                known.series[key].merge(series)
+
+
+def _adopt_unnumbered(studies: dict[tuple, Scan]) -> None:
+    """Series added at a workstation may lack their study's accession number."""
+    numbers = defaultdict(list)
+    for place, patient, accession in studies:
+        if accession:
+            numbers[place, patient].append(accession)
+    for (place, patient), (accession, *others) in numbers.items():
+        if not others and (scan := studies.pop((place, patient, ""), None)):
+            scan.accession = accession
+            _merge(studies, scan)
+
+
+def _scan_of(header: Header) -> Scan:
+    series = Stored([header.path], header.name, header.get("SeriesNumber", ()), header.is_capture, header.is_picture)
+    if not header.is_picture:
+        slices = list(slices_of(header))
+        if len(slices) < header.frames:
+            raise Unusable(UNPLACED)
+        for each in slices:
+            series.add_position(tuple(round(x, 2) for x in each.plane), tuple(round(x, 1) for x in each.position))
+    keywords = ("StudyInstanceUID", "AccessionNumber", "PatientID", "PatientName", "PatientBirthDate")
+    return Scan({(series_key(header), header.is_capture): series}, True, *(header.get(name, "") for name in keywords))
+
+
+def _survey_dicom(files: list[str]) -> Survey:
+    part = Survey()
+    studies: dict[tuple, Scan] = {}
+    for path in files:
+        try:
+            _merge(studies, _scan_of(read_header(path)))
+        except Unusable as reason:
+            part.skipped.add(str(reason), path)
+        except (ValueError, OSError) as error:
+            part.damaged.append((path, error.study if isinstance(error, Truncated) else "", str(error)))
+    part.scans = list(studies.values())
+    return part
+
+
+def _drop_unusable(scan: Scan, skipped: Skipped) -> None:
+    has_images = not all(series.is_capture for series in scan.series.values())
+    for key, series in list(scan.series.items()):
+        if not series.usable or (series.is_capture and has_images):
+            skipped.add(CAPTURE if series.usable else ONE_POSITION, *scan.series.pop(key).files)
+
+
+def _mark_damage(found: Survey) -> None:
+    """A damaged file spoils its study, or the only study in its folder, which would otherwise lack a slice."""
+    by_uid, by_folder = defaultdict(set), defaultdict(set)
+    for scan in found.scans if found.damaged else ():
+        by_uid[scan.uid].add(scan)
+        for file in scan.files:
+            by_folder[os.path.dirname(file)].add(scan)
+    for path, uid, message in found.damaged:
+        if len(owners := by_uid[uid] if uid else by_folder[os.path.dirname(path)]) == 1:
+            next(iter(owners)).damage = message
+
+
+def survey(root: str, workers: int, exclude: str) -> Survey:
+    """The scans under `root`, apart from the folder `exclude`. No file stops it: each is used or accounted for."""
+    found = Survey()
+    listing = walk(root, lambda error: found.damaged.append((error.filename, "", str(error))))
+    progress = tqdm(islice(listing, MAX_INDEXED_FILES + 1), "Listing", unit=" files", disable=None, leave=False)
+    files = [file for file in progress if not file.startswith(exclude + os.sep)]
+    if len(files) > MAX_INDEXED_FILES:
+        raise ValueError(f"{root} holds more than the limit of {MAX_INDEXED_FILES:,} files. Index it in parts.")
+    files = without_clutter(files, root, found.skipped)
+    dicom = [file for file in files if format_of(file) == "dicom"]
+    chunks = [dicom[start : start + _CHUNK] for start in range(0, len(dicom), _CHUNK)]
+    studies: dict[tuple, Scan] = {}
+    with ExitStack() as stack:
+        if min(workers, len(chunks)) > 1:
+            pool = ProcessPoolExecutor(min(workers, len(chunks)))
+            stack.callback(pool.shutdown, cancel_futures=True)
+            parts = pool.map(_survey_dicom, chunks)
+        else:
+            parts = map(_survey_dicom, chunks)
+        bar = stack.enter_context(tqdm(desc="Reading headers", total=len(dicom), unit=" files", disable=None))
+        for chunk, part in zip(chunks, parts, strict=True):
+            for scan in part.scans:
+                _merge(studies, scan)
+            for reason, paths in part.skipped.files.items():
+                found.skipped.add(reason, *paths)
+            found.damaged += part.damaged
+            bar.update(len(chunk))
+    _adopt_unnumbered(studies)
+    for scan in studies.values():
+        _drop_unusable(scan, found.skipped)
+    found.scans = [scan for scan in studies.values() if scan.series]
+    _mark_damage(found)
+    for file in files:
+        try:
+            if format_of(file) == "tensor":
+                check_name(file)
+            if format_of(file) != "dicom":
+                found.scans.append(Scan({(): Stored([file])}))
+        except Unusable as reason:
+            found.skipped.add(str(reason), file)
+    return found
