@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from monai.networks import eval_mode
@@ -12,6 +12,9 @@ from torch import nn
 from .data import StudyLoader
 from .files import PathLike
 from .networks import ItemCLIP, autocast, read_model, write_model
+
+if TYPE_CHECKING:
+    from .explain import Explanation
 
 
 class Model(nn.Module):
@@ -37,6 +40,22 @@ class Model(nn.Module):
         with eval_mode(self.network), autocast(self.device, self.precision):
             (scores,) = self.network.similarity(self.network.vision(batch), self.network.text(texts))
         return dict(zip(texts, scores.tolist(), strict=True))
+
+    def explain(
+        self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str] | Mapping[str, Sequence[str]]
+    ) -> Explanation:
+        """{prompt: a heatmap on each series' own grid}, with the scores, from one read and one encoding.
+
+        Given as {label: [prompt, ...]}, each label has the mean score and the mean heatmap of its prompts.
+        """
+        from .engines import ZeroShotInferer  # here, so that scoring alone does not import the engines
+        from .explain import Explanation, with_scans
+        from .metrics import Calibration
+
+        ensembles = prompts if isinstance(prompts, Mapping) else {text: [text] for text in checked_prompts(prompts)}
+        inferer = ZeroShotInferer({label: checked_prompts(ensembles[label]) for label in checked_prompts([*ensembles])})
+        study, calibration = with_scans(self.loader, scan), Calibration.from_notes(self.notes)
+        return Explanation(self.network, self.loader, study, inferer, calibration, self.precision)
 
     def forward(self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str]) -> dict[str, float]:
         return self.score(scan, prompts)

@@ -1,0 +1,159 @@
+"""Open each study as training would, and gather all that is wrong with it."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from ..data import StudyLoader, label_prompts, select
+from ..data.cache import StudyCache
+from ..data.maps import on_patch_grid
+from ..explain.regions import placed_mask
+from ..files import PathLike
+from ..records import Record, SeriesSource
+from ..structures import StudyBatch
+from ..transforms import Windowd
+from .contact_sheet import study_strip
+from .modality import check_ct_values, is_ct
+
+
+@dataclass
+class Checked:
+    """`problems` would stop or spoil training or evaluation. `warnings` are worth a look."""
+
+    record: Record
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    patches: tuple[int, int] | None = None  # kept, and in all; None if the study cannot be read
+    digest: bytes = b""
+    strip: Image.Image | None = None
+
+
+def check_studies(
+    records: Sequence[Record], loader: StudyLoader, cache_dir: PathLike | None, shown: int = 24, workers: int = 0
+) -> Iterator[Checked]:
+    """Checks every study and fills the cache. `shown` of them, evenly spread, come with a strip for a contact sheet."""
+    seen: dict[bytes, Record] = {}
+    for checked in DataLoader(_Checks(records, loader, cache_dir, shown), batch_size=None, num_workers=workers):
+        if checked.digest and (first := seen.setdefault(checked.digest, checked.record)) is not checked.record:
+            if first.split == checked.record.split:
+                checked.warnings.append(f"it has the same voxels as study {first.study!r}")
+            else:
+                checked.problems.append(
+                    f"it has the same voxels as study {first.study!r} of another split; keep one of the two"
+                )
+        yield checked
+
+
+def prompt_problems(path: Path, records: Sequence[Record]) -> list[str]:
+    try:
+        label_prompts(path, records)
+    except (ValueError, OSError) as error:
+        return [str(error)]
+    return []
+
+
+class _Checks(Dataset):
+    def __init__(self, records: Sequence[Record], loader: StudyLoader, cache_dir: PathLike | None, shown: int) -> None:
+        self.records, self.loader = records, loader
+        self.cache = None if cache_dir is None else StudyCache(loader, cache_dir)
+        self.shown = set(np.linspace(0, len(records) - 1, min(shown, len(records))).round().tolist())
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Checked:
+        checked = Checked(record := self.records[index])
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as raised:
+            try:
+                select([record], "all", training=record.split == "train", missing_ok=True)
+            except ValueError as error:
+                checked.problems.append(str(error).removeprefix(f"{record.where}: "))
+            try:
+                self._open(checked, index in self.shown)
+            except (ValueError, OSError) as error:
+                checked.problems.append(str(error))
+                missing = [path for path in record.masks.values() if not Path(path).exists()]
+                checked.problems += [f"the mask {path} does not exist; correct its path" for path in missing]
+        checked.warnings += dict.fromkeys(str(warning.message) for warning in raised)
+        return checked
+
+    def _open(self, checked: Checked, shown: bool) -> None:
+        sources = checked.record.series
+        try:
+            cached = self.cache and self.cache.reader(sources)
+            scans = self.loader.load(sources)
+        except (ValueError, OSError) as error:
+            # Reading stops at the first bad series, and the others may be bad too.
+            *others, last = self._unreadable(sources) or [str(error)]
+            checked.problems += others
+            raise ValueError(last) from error
+        for scan in scans:
+            self._check_values(scan, checked)
+        series = cached(lambda: self.loader.prepare(scans)) if cached else self.loader.prepare(scans)
+        study = self.loader.pack(series)
+        checked.patches = len(study.cells), len(series) * int(np.prod(study.grid))
+        checked.digest = hashlib.blake2b(study.patches.numpy().data, digest_size=16).digest()
+        checked.strip = study_strip(checked.record.study, series, study) if shown else None
+        for label, path in checked.record.masks.items():
+            try:
+                self._check_mask(label, path, study, series, scans, checked)
+            except (ValueError, OSError) as error:
+                checked.problems.append(f"mask {label!r}: {error}")
+
+    def _unreadable(self, sources: Sequence[SeriesSource]) -> list[str]:
+        reasons = []
+        for source in sources if len(sources) > 1 else ():
+            try:
+                self.loader.load([source])
+            except (ValueError, OSError) as error:
+                reasons.append(str(error))
+        return reasons
+
+    def _check_values(self, scan: MetaTensor, checked: Checked) -> None:
+        if scan.meta["kind"] != "volume":
+            return
+        if any(isinstance(step, Windowd) for step in self.loader.preprocessing):
+            check_ct_values(scan)
+        elif is_ct(scan):
+            checked.warnings.append(
+                f"{scan.meta['filename_or_obj']} looks like CT, but this preprocessing is not for CT; "
+                "if it is CT, choose --bundle head_ct or chest_ct"
+            )
+
+    def _check_mask(
+        self,
+        label: str,
+        path: str,
+        study: StudyBatch,
+        series: Sequence[MetaTensor],
+        scans: Sequence[MetaTensor],
+        checked: Checked,
+    ) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* lies outside what the model sees")  # a problem, below
+            whole = StudyLoader([], self.loader.patch, None).pack(series)
+            mask = placed_mask(path, whole, scans)
+        if not mask.voxels.any():
+            if checked.record.labels.get(label) == 1:
+                raise ValueError(f"{path} is empty, but the label is 1. Mark the finding, or leave the mask out.")
+            return
+        if not mask.touched.any():
+            raise ValueError(
+                f"{path} lies outside what the network sees. Check that it is this study's, with its affine."
+            )
+        kept = on_patch_grid(study, torch.ones(len(study.cells), dtype=torch.bool)).flatten()
+        if lost := int((mask.touched & ~kept).sum()):
+            checked.warnings.append(
+                f"mask {label!r}: {lost} of the {int(mask.touched.sum())} patches that it touches are dropped as air; "
+                "check that it fits the scan, or lower `air`"
+            )

@@ -1,0 +1,39 @@
+"""Studies that keep their scans as read, so that explaining them needs no second read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from monai.data import MetaTensor
+
+from ..data import StudyDataset, StudyLoader
+from ..records import Record
+from ..structures import StudyBatch, StudyLayout
+
+
+@dataclass(frozen=True)
+class ScannedLayout(StudyLayout):
+    scans: tuple[MetaTensor, ...] = ()
+
+
+def with_scans(loader: StudyLoader, scan: Any, record: Record | None = None) -> StudyBatch:
+    """What `loader(scan)` gives, with the source scans in its layout."""
+    scans = loader.load(scan)
+    study = loader.pack(loader.prepare(scans))
+    return replace(study, studies=(ScannedLayout(study.studies[0].series, record, scans=tuple(scans)),))
+
+
+class ScanDataset(StudyDataset):
+    """The studies for an `ExplanationSaver`. It has no cache, since heatmaps lie on the scans themselves."""
+
+    def __init__(self, records: Sequence[Record], loader: StudyLoader) -> None:
+        super().__init__(records, loader)
+
+    def __getitem__(self, index: Any) -> StudyBatch:
+        record = self.records[index]
+        try:
+            return with_scans(self.loader, record.series, record)
+        except (ValueError, OSError) as error:
+            return StudyBatch.empty((record, str(error)))
