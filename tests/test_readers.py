@@ -146,6 +146,11 @@ def test_rescale_by_slice_padding_and_unused_bits(tmp_path):
     assert_same(*read_study(tmp_path), np.where(stored == 2, -1024, stored * slopes - 1000), AFFINE)
 
 
+def test_signed_values_in_twelve_bits(tmp_path):
+    write_series(tmp_path, VOLUME & 0x0FFF, AFFINE, BitsStored=12, HighBit=11)
+    assert_same(*read_study(tmp_path), VOLUME, AFFINE)
+
+
 @pytest.mark.parametrize("tags", [{"EchoTime": 9}, {"DiffusionBValue": 1000}, {"AcquisitionNumber": 2}, {}])
 def test_repeated_positions(tmp_path, tags):
     save_all(slices(VOLUME, AFFINE, SeriesInstanceUID="1.5", Modality="MR"), tmp_path)
@@ -208,7 +213,12 @@ def test_transfer_syntaxes(tmp_path, syntax):
             dataset.file_meta.TransferSyntaxUID = getattr(uid, syntax)
             save(dataset, path)
     assert_same(*read_study(tmp_path), VOLUME, AFFINE)
-    path.write_bytes(path.read_bytes()[:-100])
+    whole = path.read_bytes()
+    if syntax == "JPEGLosslessSV1":
+        path.write_bytes(whole.replace(b"\xff\xc4\0", b"\0\0\0", 1))
+        with pytest.raises(ValueError, match="JPEG header is broken"):
+            read_study(tmp_path)
+    path.write_bytes(whole[:-100])
     with pytest.raises(ValueError, match=f"{path} is truncated"):
         read_study(tmp_path)
 

@@ -122,7 +122,8 @@ def _read_tables(
     tables: list[Path], columns: Columns, sheet: str | None, encoding: str
 ) -> tuple[list[StudyReport], dict[str, list[str]]]:
     """The reports, and the names of the series for those studies whose file lists them."""
-    rows, listed = [], {}
+    rows: list[StudyReport] = []
+    listed: dict[str, list[str]] = {}
     for path in tables:
         if studies := layouts.read_study_json(path, alone=len(tables) == 1):
             rows += [report for report, _ in studies]

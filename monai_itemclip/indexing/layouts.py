@@ -86,7 +86,7 @@ def read_study_json(path: Path, alone: bool) -> list[tuple[StudyReport, list[str
     if not isinstance(studies, dict) or not studies or not all(isinstance(each, dict) for each in studies.values()):
         return None
     split = None if alone and path.stem == "train" else _SPLIT_FILES.get(path.stem)
-    found = []
+    found: list[tuple[StudyReport, list[str]]] = []
     for number, (key, study) in enumerate(studies.items(), 1):
         items, names = study.get("report"), study.get("series", study.get("recons"))
         keys = {"folder": key}

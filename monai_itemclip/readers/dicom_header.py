@@ -106,7 +106,10 @@ def _value(tag: int, raw: bytes, little: bool, character_set: str) -> Any:
     if vr == "FD":
         return raw.hex()  # only ever compared
     if vr in ("DS", "IS"):
-        return tuple(float(part) for part in raw.strip(b" \0").split(b"\\") if part.strip())
+        try:
+            return tuple(float(part) for part in raw.strip(b" \0").split(b"\\") if part.strip())
+        except ValueError:
+            raise ValueError(f"its {_TAGS[tag]} is not a number") from None
     if raw.isascii() and b"\x1b" not in raw:
         return raw.decode().strip(" \0")
     return decode_bytes(raw, convert_encodings(character_set.split("\\")), TEXT_VR_DELIMS).strip(" \0")
@@ -192,6 +195,8 @@ def _parse(path: str, data: Any, at: int) -> Header:
             raise Truncated(path, values)
         raise Unusable(f"not an image ({kind})")
     values.setdefault("SOPClassUID", storage)
+    if missing := {"Rows", "Columns", "BitsAllocated"} - values.keys():
+        raise ValueError(f"it has pixel data and no {min(missing)}")
     if length == _UNDEFINED_LENGTH:
         return Header(path, values, syntax, None, data.rfind(_END_OF_FRAGMENTS, offset) >= 0)
     header = Header(path, values, syntax, offset if in_place and tag == _PIXEL_DATA[-1] else None, True)
@@ -207,6 +212,8 @@ def _check_usable(header: Header) -> None:
         raise Unusable(f"not a scan (modality {modality})")
     if header.image_type & _RENDERINGS or (header.is_capture and modality not in _FLAT):
         raise Unusable(CAPTURE)
+    if header.syntax in uid.MPEGTransferSyntaxes:
+        raise Unusable("MPEG video, which is not supported; export the loop as JPEG frames")
     if header.is_picture:
         return
     is_survey = modality == "MR" and name.lower().startswith("survey")

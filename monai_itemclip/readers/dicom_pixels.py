@@ -2,22 +2,48 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pydicom
 from pydicom import uid
-from pydicom.pixels import apply_color_lut, iter_pixels
+from pydicom.encaps import generate_frames
+from pydicom.pixels import apply_color_lut, iter_pixels, pixel_array
 
 from .dicom_header import Header
 from .series import Series, decoding
 
 AIR = -1024
+# pydicom would try GDCM first, which aborts the process on some damaged streams.
+_DECODERS: dict[str, str] = {
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.RLELossless: "pydicom",
+}
+
+
+def _check_jpeg(stream: bytes, header: Header) -> None:
+    """Walk a JPEG's segments up to its scan: GDCM aborts the process on stray bytes between them."""
+    at, size = 0, None
+    while (marker := stream[at : at + 2]) != b"\xff\xda":
+        if len(marker) < 2 or marker[0] != 0xFF or marker[1] < 0xC0:
+            raise ValueError("its JPEG header is broken")
+        if marker[1] in (0xC0, 0xC1, 0xC2, 0xC3):
+            size = struct.unpack_from(">HHB", stream, at + 5)
+        # A fill byte and the start of the image have no length.
+        at += {0xFF: 1, 0xD8: 2}.get(marker[1]) or 2 + int.from_bytes(stream[at + 2 : at + 4], "big")
+    if size != (header.get("Rows"), header.get("Columns"), header.get("SamplesPerPixel", 1)):
+        raise ValueError("its JPEG stream and its header differ on the image's size")
 
 
 def _dataset(header: Header) -> pydicom.Dataset:
     dataset = pydicom.dcmread(header.path, force=True)
     dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax or uid.ImplicitVRLittleEndian)
+    if header.syntax in uid.JPEGTransferSyntaxes:
+        for stream in generate_frames(dataset.PixelData, number_of_frames=header.frames):
+            _check_jpeg(stream, header)
     return dataset
 
 
@@ -26,7 +52,8 @@ def stored_frames(header: Header, indices: Sequence[int], into: Sequence[np.ndar
     bits, signed = header.get("BitsAllocated"), header.get("PixelRepresentation") == 1
     with decoding(header.path):
         if header.offset is None or bits != 16:
-            for frame in iter_pixels(_dataset(header), indices=indices):
+            decoder = _DECODERS.get(header.syntax, "")
+            for frame in iter_pixels(_dataset(header), indices=indices, decoding_plugin=decoder):
                 yield frame.astype(frame.dtype.newbyteorder("="))
             return
         unused = bits - header.get("BitsStored", bits)
@@ -37,7 +64,8 @@ def stored_frames(header: Header, indices: Sequence[int], into: Sequence[np.ndar
                 if file.readinto(frame.data) != frame.nbytes:
                     raise ValueError("part of its pixel data is missing")
                 frame = frame.view("<i2" if signed else "<u2")
-                if unused:  # the bits above BitsStored may hold anything, such as an overlay
+                # The bits above BitsStored may hold anything, such as an overlay. Looking is quicker than clearing.
+                if unused and max(int(frame.max()), ~int(frame.min()) if signed else 0) >> (bits - unused - signed):
                     frame <<= unused
                     frame >>= unused
                 yield frame
@@ -59,7 +87,7 @@ def padding(header: Header, stored: np.ndarray) -> np.ndarray | None:
 def read_picture(header: Header) -> Series:
     with decoding(header.path):
         dataset = _dataset(header)
-        pixels = dataset.pixel_array  # YBR arrives as RGB
+        pixels = pixel_array(dataset, decoding_plugin=_DECODERS.get(header.syntax, ""))  # YBR arrives as RGB
         bits, lowest = int(dataset.BitsStored), 0
         if dataset.PhotometricInterpretation == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, dataset)[..., :3]

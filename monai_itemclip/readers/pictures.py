@@ -17,7 +17,7 @@ def _displayed(image: Image.Image) -> np.ndarray:
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.atleast_3d(image.convert(mode))
+    return np.atleast_3d(np.asarray(image.convert(mode)))
 
 
 def read_picture(path: str) -> list[Series]:

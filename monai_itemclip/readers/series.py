@@ -99,11 +99,11 @@ def real_units(stored: np.ndarray, slope: float = 1.0, intercept: float = 0.0) -
                 values += np.int16(intercept)
             return values
     with np.errstate(over="ignore"):  # `finite` reports what overflows
-        values = stored.astype(np.float32, copy=False)
+        floats = stored.astype(np.float32, copy=False)
         if not unscaled:
-            values *= np.float32(slope)
-            values += np.float32(intercept)
-    return values
+            floats *= np.float32(slope)
+            floats += np.float32(intercept)
+    return floats
 
 
 def finite(path: str, values: np.ndarray) -> np.ndarray:
