@@ -3,7 +3,7 @@
 from .augmentation import RandContrastd, RandMirrord, RandSeriesd, RandShiftd, RandTurnd
 from .geometry import FitPicturesd, FitVolumesd, ResampleVolumesd
 from .intensity import CheckHounsfieldd, Quantized, ScalePercentilesd, Windowd
-from .study import LoadStudyd, StackSeriesd
+from .study import LoadStudyd, SelectSeriesd, StackSeriesd
 
 __all__ = [
     "CheckHounsfieldd",
@@ -18,6 +18,7 @@ __all__ = [
     "RandTurnd",
     "ResampleVolumesd",
     "ScalePercentilesd",
+    "SelectSeriesd",
     "StackSeriesd",
     "Windowd",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
+from monai.utils import ensure_tuple
 from torch import Tensor
 
 from .. import readers
@@ -69,6 +70,26 @@ class SeriesTransform(Stored, MapTransform):
         out = dict(data)
         for key in self.key_iterator(out):
             out[key] = [result for series in out[key] for result in self.each(series)]
+        return out
+
+
+class SelectSeriesd(Stored, MapTransform):
+    """Keep the series whose name holds one of `words`, in any letter case."""
+
+    def __init__(self, keys: KeysCollection, words: Sequence[str]) -> None:
+        super().__init__(keys)
+        self.words = [word.lower() for word in ensure_tuple(words)]
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Data:
+        out = dict(data)
+        for key in self.key_iterator(out):
+            study = out[key]
+            out[key] = [series for series in study if any(word in series.meta["name"].lower() for word in self.words)]
+            if not out[key]:
+                raise ValueError(
+                    f"{study[0].meta['filename_or_obj']}: expected a series with {' or '.join(self.words)} in its "
+                    f"name, found {[series.meta['name'] for series in study]}. Add that series, or name it so."
+                )
         return out
 
 
