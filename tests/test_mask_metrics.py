@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from monai_itemclip.metrics import Mask
+from monai_itemclip.records import Record, SeriesSource
 
 from . import tiny
 
@@ -72,9 +73,13 @@ def test_a_picture_takes_a_mask_of_its_own_size(tmp_path):
     picture = box(2, 30, size=(6, 8), shape=(25, 40))
     for name, pixels in {"scan": picture, "m": picture, "other": picture[:, ::-1], "half": picture[::2]}.items():
         Image.fromarray(pixels).save(tmp_path / f"{name}.png")
-    batch = tiny.model("ultrasound", (1, 16, 16), (1, 4, 4), air=None).loader(tmp_path / "scan.png")
+    loader = tiny.model("ultrasound", (1, 16, 16), (1, 4, 4), air=None).loader
+    record = Record("s", (SeriesSource(str(tmp_path / "scan.png")),))
+    batch = loader.pack(loader.read(record.series), record)
     attention = batch.patches.flatten(1).float().mean(1)
     assert hits(Mask(str(tmp_path / "m.png"), batch), attention)
     assert not hits(Mask(str(tmp_path / "other.png"), batch), attention)
     with pytest.raises(ValueError, match="size"):
         Mask(str(tmp_path / "half.png"), batch)
+    with pytest.raises(ValueError, match="PNG"):
+        mask(tmp_path, batch, np.dstack([picture] * 2))

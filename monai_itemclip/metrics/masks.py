@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import readers
 from ..data.maps import Placement
+from ..readers.files import format_of
 from ..structures import SeriesLayout, StudyBatch, StudyLayout
 
 
@@ -29,6 +30,9 @@ class Mask:
             raise ValueError(f"{path} holds {1 + len(more)} images; save each finding's mask as one")
         self.voxels = np.asarray(image.as_tensor().numpy().any(0))
         self._affine = image.affine.numpy() if image.meta["kind"] == "volume" else None
+        sources = record.series if (record := study.studies[0].record) else ()
+        if self._affine is not None and any(format_of(source.path) == "picture" for source in sources):
+            raise ValueError(f"{path} is a volume, and its study is a picture; save the mask as a PNG of that size")
         place = np.round(image.affine.numpy(), 3) + 0.0
         self.identity = (self.voxels.shape, *place.flat, hashlib.sha256(np.packbits(self.voxels).data).digest())
 
