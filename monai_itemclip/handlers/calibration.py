@@ -60,7 +60,7 @@ def calibrate(
         if rank() == 0:
             write_model(model_path, network, loader, notes | calibration.notes())
             unfitted = [label for label, texts in prompts.items() if calibration.lookup(texts) is None]
-            left = f" (not {', '.join(unfitted)})" if unfitted else ""
+            left = f"; no threshold for {', '.join(unfitted)}" if unfitted else ""
             print(f"Fitted:  {len(prompts) - len(unfitted)} of {len(prompts)} labels on {len(table)} studies{left}")
     gathered([])  # so that no rank goes on to read the old file
     return calibration

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..metrics import MAMSMetric, MLLMetric, RetrievalMetric
@@ -14,6 +15,7 @@ from ..structures import derived_seed
 from .figures import NO_MAPS, Figures, defined, each_study
 
 _NO_FINDINGS = "no study has findings"
+_TEXTS_A_CALL = 512  # so that the working memory does not follow the number of texts
 
 
 class OwnFindings(Figures):
@@ -67,16 +69,19 @@ class Retrieval(Figures):
 
     def reset(self) -> None:
         super().reset()
-        self._vectors: Tensor | None = None
+        self._vectors: list[Tensor] = []
 
     def collect(self, engine: Any, output: dict[str, Any]) -> None:
-        rows = [index for index, record in enumerate(output["records"]) if record.study in self.own]
-        if rows and self.places:
-            with engine.inference():
-                if self._vectors is None:
-                    self._vectors = engine.network.text(list(self.places))
-                scores = engine.network.similarity(output["embeddings"], self._vectors)
-            self.metric_fn(scores[rows], [self.own[output["records"][index].study] for index in rows])
+        chosen = [(record, embeddings) for _, record, embeddings in each_study(output) if record.study in self.own]
+        if not chosen or not self.places:
+            return
+        with engine.inference():
+            if not self._vectors:
+                texts, starts = list(self.places), range(0, len(self.places), _TEXTS_A_CALL)
+                self._vectors = [engine.network.text(texts[start : start + _TEXTS_A_CALL]) for start in starts]
+            for record, embeddings in chosen:
+                scores = torch.cat([engine.network.similarity(embeddings, some) for some in self._vectors], 1)
+                self.metric_fn(scores, [self.own[record.study]])
 
     def compute(self) -> Any:
         to_text, to_study = self.metric_fn.study_to_text(), self.metric_fn.text_to_study()
