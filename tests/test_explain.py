@@ -15,6 +15,7 @@ from monai_itemclip import readers
 from monai_itemclip.cli import main
 from monai_itemclip.data import write_manifest
 from monai_itemclip.explain import Box, write_explanation
+from monai_itemclip.explain.views import View
 
 from . import markers, tiny
 
@@ -66,6 +67,19 @@ def test_itk_puts_a_heatmap_where_it_puts_the_scan(tmp_path, geometry):
         np.testing.assert_allclose(read(heatmap), read(source), atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tilted_scan_also_comes_on_a_grid_that_itk_can_open(tmp_path, seed):
+    voxels, affine = markers.volume("tilted", random=np.random.default_rng(seed))
+    scan = tiny.write_nifti(tmp_path / "scan.nii", voxels, affine)
+    write_explanation(markers.model().explain(scan, "marker"), tmp_path / "out")
+    heatmap, source = (sitk.ReadImage(path) for path in sorted((tmp_path / "out" / "untilted").iterdir()))
+    assert (sitk.GetArrayFromImage(source) > -500).sum() == pytest.approx((voxels > -500).sum(), rel=0.02)
+    for image, millimetres in ((source, 2), (heatmap, 8)):
+        values = sitk.GetArrayFromImage(image).T
+        found = image.TransformContinuousIndexToPhysicalPoint(np.argwhere(values > 0.7 * values.max()).mean(0))
+        assert np.abs(np.multiply(found, [-1, -1, 1]) - markers.MARKER).max() < millimetres
+
+
 def test_a_marker_in_a_picture_and_in_one_frame_of_a_loop_comes_back(tmp_path):
     frames = np.full((12, 60, 100), 60, np.uint8) + np.arange(12, dtype=np.uint8)[:, None, None]
     frames[7, 42:50, 12:20] = 255
@@ -100,6 +114,13 @@ def test_each_series_gets_its_own_heatmap_and_a_study_is_read_and_encoded_once(t
     both = model.explain(paths, {"glioma": tiny.TEXTS[:2]})
     assert both.scores["glioma"] == pytest.approx(np.mean([expected[text] for text in tiny.TEXTS[:2]]), abs=1e-6)
     torch.testing.assert_close(both.maps["glioma"], sum(explanation.maps[text] for text in tiny.TEXTS[:2]) / 2)
+
+
+def test_a_slab_thinner_than_a_network_voxel_is_explained_and_shown_in_its_own_plane(tmp_path):
+    voxels = np.random.default_rng(0).integers(100, 200, (100, 3, 100)).astype(np.int16)
+    scan = tiny.write_nifti(tmp_path / "slab.nii", voxels, np.diag([1, 0.5, 1, 1]))
+    explanation = tiny.model().explain(scan, "glioma")
+    assert explanation["glioma"][0].max() > 0 and View.of(explanation.scans[0]).voxels.shape == (3, 100, 100, 1)
 
 
 def test_the_peak_is_never_in_the_padding(tmp_path):

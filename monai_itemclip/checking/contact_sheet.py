@@ -27,7 +27,7 @@ def study_strip(title: str, series: Sequence[MetaTensor], study: StudyBatch) -> 
     count = min(_TILES, len(series) * series[0].shape[1])
     owners = (np.arange(count) * len(series) // count).tolist()
     strip = Image.new("RGB", (_TILES * TILE, HEADING + TILE), _GROUND)
-    _text(strip, (4, HEADING // 2), f"{title}   {len(series)} series, {kept.mean():.0%} of patches kept", "lm")
+    _text(strip, (4, HEADING // 2), f"{title}: {len(series)} series, {kept.mean():.0%} of patches kept", "lm")
     for place, owner in enumerate(owners):
         share = (place - owners.index(owner) + 1) / (owners.count(owner) + 1)
         strip.paste(_tile(series[owner], kept[owner], share), (place * TILE, HEADING))

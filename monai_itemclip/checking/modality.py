@@ -22,6 +22,7 @@ OTHER_CT = "CT"  # of no bundle's body part, such as crops around nodules
 
 _SAMPLE = 12
 _NAMED_CT = re.compile(r"(?<![a-z])(nc|ce|ld|hr)?ct(a|pa)?(?![a-z])", re.IGNORECASE)
+_LARGEST_HEAD = 35_000  # square millimetres of an axial slice
 _WHOLE_FIELD = 150  # mm across; a narrower CT is a crop, which need hold neither air nor soft tissue
 
 
@@ -69,9 +70,9 @@ def _body_part(scan: MetaTensor) -> str:
         return OTHER_CT
     area = body.sum() / len(slices) * np.prod([source.spacing for source in toward(scan, "PL")])
     lungs, bone = np.mean(slices[body] < -400), np.mean(slices[body] > 300)
-    if lungs > 0.15 and _field(scan) >= 240:
-        return "chest_ct"
-    return "head_ct" if lungs < 0.15 and bone > 0.06 and area < 35_000 else OTHER_CT
+    if area > _LARGEST_HEAD:
+        return "chest_ct" if lungs > 0.15 else OTHER_CT
+    return "head_ct" if bone > 0.06 and lungs < 0.15 else OTHER_CT
 
 
 def _modality(scan: MetaTensor) -> str:

@@ -150,18 +150,19 @@ class _Oblique:
         return torch.tensor(list(itertools.product(*places)), dtype=torch.float32) @ self.steps
 
     def sample(self, grids: Tensor, run: slice, smooth: bool) -> tuple[Tensor, Tensor]:
-        i, j, k = (torch.arange(n)[:, None] * step for n, step in zip(self.shape, self.steps, strict=True))
-        centres = (self.origin + k[run])[:, None, None] + j[:, None] + i
+        to_sampler = torch.diag(2 / self.grid).flip(1)  # grid_sample's axes run backwards, from -1 to 1
+        i, j, k = (torch.arange(n)[:, None] * step for n, step in zip(self.shape, self.steps @ to_sampler, strict=True))
+        plane, mode = j[:, None] + i, "bilinear" if smooth else "nearest"
         # A voxel longer than a patch takes the mean of the patches along it.
         offsets = self._offsets([(np.arange(n) + 0.5) / n - 0.5 for n in np.ceil(self.sizes - _SLIVER).clip(1)])
         total = count = torch.zeros(())
         for offset in offsets:
-            at = ((centres + offset) * (2 / self.grid) - 1).flip(3)
-            inside = at.abs().amax(3) <= 1
-            mode = "bilinear" if smooth else "nearest"
+            at = ((self.origin + offset) @ to_sampler - 1 + k[run])[:, None, None] + plane
             values = F.grid_sample(grids[None], at[None], mode, padding_mode="border", align_corners=False)[0]
-            total, count = total + values * inside, count + inside
-        return total / count.clamp(min=1), (count > 0).float()
+            x, y, z = at.abs_().unbind(3)
+            inside = x.maximum(y).maximum(z).le_(1)
+            total, count = values.mul_(inside).add_(total), inside.add_(count)
+        return total.div_(count.clamp(min=1)), count.clamp_(max=1)
 
     def touch(self, mask: Tensor, run: slice) -> Tensor:
         centres = (mask.nonzero().flip(1) + torch.tensor([0, 0, run.start])).float() @ self.steps + self.origin

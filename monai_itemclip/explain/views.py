@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,6 +31,13 @@ def edge_marks(affine: np.ndarray) -> dict[str, str]:
     return marks
 
 
+def _plane(scan: MetaTensor) -> str:
+    """The plane with square pixels, if just one has them: slices may be thinner than their pixels are wide."""
+    spacing = [source.spacing for source in toward(scan, "SPL")]
+    square = [plane for n, plane in enumerate(_HANGING) if math.isclose(spacing[n - 1], spacing[n - 2], rel_tol=0.01)]
+    return square[0] if len(square) == 1 else acquired_plane(scan)
+
+
 @dataclass(frozen=True)
 class View:
     """`voxels` (slices, rows, columns, channels) is the scan's own array, only transposed and flipped."""
@@ -43,7 +51,7 @@ class View:
         volume = scan.meta["kind"] == "volume"
         axes = [(2, False), (0, False), (1, False)]
         if volume:
-            axes = [(source.axis, source.flipped) for source in toward(scan, _HANGING[acquired_plane(scan)])]
+            axes = [(source.axis, source.flipped) for source in toward(scan, _HANGING[_plane(scan)])]
         voxels, to_scan = scan.as_tensor().numpy().transpose(*(1 + axis for axis, _ in axes), 0), np.zeros((4, 4))
         to_scan[3, 3] = 1
         for place, (axis, flipped) in enumerate(axes):

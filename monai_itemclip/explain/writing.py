@@ -9,7 +9,7 @@ from typing import Any
 
 from ..files import PathLike, replacing
 from .explanation import Explanation
-from .heatmaps import write_heatmaps
+from .heatmaps import OWN, UNTILTED, write_heatmaps, write_untilted_scans
 from .pages import write_page
 from .regions import Region
 
@@ -41,14 +41,16 @@ def write_explanation(
     deletions = {label: explanation.deletion(label) for label in checked}
     earlier, findings = _earlier_heatmaps(folder / "findings.json"), []
     for finding in explanation.findings:
-        files = list(write_heatmaps(explanation, finding, folder / "heatmaps")) if heatmaps else []
+        files = list(write_heatmaps(explanation, finding, folder)) if heatmaps else []
         earlier -= {name for _, name in files}
         row = asdict(finding) | {"verdict": finding.verdict}
-        row["heatmaps"] = [{"series": series, "path": f"heatmaps/{name}"} for series, name in files]
+        row["heatmaps"] = [{"series": series, "path": name} for series, name in files]
         findings.append(row | ({"deletion": asdict(deletions[finding.label])} if finding.label in deletions else {}))
+    if heatmaps:
+        write_untilted_scans(explanation, folder)
     write_page(folder / PAGE, explanation, title, deletions, ranked, index)
     for name in earlier:
-        (folder / "heatmaps" / name).unlink(missing_ok=True)
+        (folder / name).unlink(missing_ok=True)
     summary: dict[str, Any] = {"study": title, "series": [scan.meta["name"] for scan in explanation.scans]}
     with replacing(folder / "findings.json", durable=False) as file:
         json.dump(summary | {"findings": findings} | ({"region": ranked[1]} if ranked else {}), file, indent=1)
@@ -60,8 +62,7 @@ def _earlier_heatmaps(path: Path) -> set[str]:
     if not path.exists():
         return set()
     try:
-        return {
-            Path(file["path"]).name for row in json.loads(path.read_bytes())["findings"] for file in row["heatmaps"]
-        }
+        paths = {file["path"] for row in json.loads(path.read_bytes())["findings"] for file in row["heatmaps"]}
+        return {each for each in paths if str(Path(each).parent) in (OWN, UNTILTED)}
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not from an earlier explanation. Move it, or choose another folder.") from error
