@@ -182,3 +182,12 @@ def test_a_study_stays_as_it_is_where_a_flip_would_make_a_finding_false(transfor
     for text, moves in [(finding, False), ("Nodule", True)]:
         out = applied(transform("image", prob=1).set_random_state(1), scan, findings=[text])
         assert out["findings"] == [text] and torch.equal(out["image"][0], scan) != moves
+
+
+@pytest.mark.parametrize("modality", ["brain_mri", "head_ct"])
+def test_the_authors_prepared_tensors_are_only_cropped(modality, tmp_path):
+    (folder := tmp_path / "AX_BrainWindow").mkdir()
+    stored = torch.randint(200, (48, 256, 256), dtype=torch.uint8)
+    torch.save(stored, folder / "img.pt")
+    (series,) = tiny.preprocessing(modality)({"image": folder / "img.pt"})["image"]
+    assert series.meta["name"] == "AX_BrainWindow" and torch.equal(series.as_tensor()[0], stored[:, 16:240, 16:240])

@@ -71,7 +71,7 @@ def parse_label(text: str) -> int | None:
         return None
     if word in _LABELS:
         return _LABELS[word]
-    if re.fullmatch(r"[01]([.,]0+)?", word):
+    if re.fullmatch(r"[01]([.,]0+)?(e[+-]?0+)?", word):
         return int(word[0])
     raise ValueError(f"{text[:40]!r} is not a label; write yes or no, true or false, 1 or 0, or leave it empty")
 

@@ -3,10 +3,12 @@
 from .augmentation import RandContrastd, RandMirrord, RandSeriesd, RandShiftd, RandTurnd
 from .geometry import FitPicturesd, FitVolumesd, ResampleVolumesd
 from .intensity import CheckHounsfieldd, Quantized, ScalePercentilesd, Windowd
+from .sampling import DiverseSamplingd
 from .study import LoadStudyd, SelectSeriesd, StackSeriesd
 
 __all__ = [
     "CheckHounsfieldd",
+    "DiverseSamplingd",
     "FitPicturesd",
     "FitVolumesd",
     "LoadStudyd",

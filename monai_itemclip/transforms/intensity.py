@@ -1,4 +1,7 @@
-"""Bring each series' values onto 0 to 1, and then into 8 bits."""
+"""Bring each series' values onto 0 to 1, and then into 8 bits.
+
+A series that the ItemizedCLIP authors' scripts have already clipped or windowed is not scaled a second time.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,13 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from torch import Tensor
 
+from ..readers.tensors import PREPARED
 from .study import SeriesTransform, like, require
 
 
 def _scaled(image: Tensor, low: float, high: float) -> Tensor:
-    return image.float().clamp(low, high).sub_(low).div_(high - low)
+    # Through numpy, whose large arrays get huge pages: first touching the memory is most of the cost.
+    return torch.from_numpy(np.subtract(image.numpy(), low, dtype=np.float32)).div_(high - low).clamp_(0, 1)
 
 
 class ScalePercentilesd(SeriesTransform):
@@ -26,6 +31,9 @@ class ScalePercentilesd(SeriesTransform):
 
     def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
         image = series.as_tensor()
+        if series.meta["modality"] == PREPARED:
+            yield like(series, _scaled(image, 0, 255))
+            return
         low, high = np.percentile(image.numpy().ravel("K"), [self.lower, self.upper])
         if low == high:  # a sparse map, such as an angiogram
             low, high = image.min().item(), image.max().item()
@@ -54,6 +62,13 @@ class Windowd(SeriesTransform):
         self.windows, self.name, self.as_channels = windows, name, as_channels
 
     def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
+        if series.meta["modality"] == PREPARED:
+            if self.as_channels:
+                raise ValueError(
+                    f"{series.meta['filename_or_obj']} holds one window only; train with channels set to 1"
+                )
+            yield like(series, _scaled(series.as_tensor(), 0, 255))
+            return
         images = {window: _scaled(series.as_tensor(), *ends) for window, ends in self.windows.items()}
         if self.as_channels:
             images = {"Windows": torch.cat(list(images.values()))}
@@ -72,6 +87,9 @@ class CheckHounsfieldd(SeriesTransform):
     def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
         require(series, "volume")
         path, modality = series.meta["filename_or_obj"], series.meta["modality"]
+        if modality == PREPARED:
+            yield series
+            return
         if modality not in ("", "CT"):
             raise ValueError(f"{path}: expected CT, found {modality}. Use the bundle or model for that modality.")
         values = series.as_tensor().numpy()[(0, *(slice(None, None, max(1, n // 48)) for n in series.shape[1:]))]
@@ -108,4 +126,7 @@ class Quantized(SeriesTransform):
                 f"{series.meta['filename_or_obj']}: expected values from 0 to 1, found {low:g} to {high:g}. "
                 "Put Windowd or ScalePercentilesd before Quantized."
             )
-        yield like(series, image.mul(255).round_().to(torch.uint8))
+        out = torch.empty(image.shape, dtype=torch.uint8)
+        for part, values in zip(out.split(4, 1), image.split(4, 1), strict=True):  # within the processor's cache
+            part.copy_(values.mul(255).round_())
+        yield like(series, out)

@@ -29,8 +29,9 @@ class Axis:
         """The source indices and weights of the output voxels that lie in the source, and which those are."""
         at = self.start + self.step * np.arange(self.size)
         low, high = self.span or (-0.5, length - 0.5)
-        (inside,) = np.nonzero((at >= low - 1e-6) & (at <= high + 1e-6))
-        at = at[inside, None]
+        beyond = np.abs(at - at.clip(low, high))
+        (inside,) = np.nonzero(beyond <= beyond.min() + 1e-6)  # a slab thinner than a voxel goes into the nearest
+        at = at[inside, None].clip(low, high)
         if self.mode == "nearest":
             index, weight = np.floor(at + 0.5 + 1e-6), np.ones_like(at)
         else:
@@ -53,7 +54,11 @@ def resample(image: Tensor, axes: Sequence[Axis], fill: float) -> tuple[Tensor, 
 
     image = image.permute(0, *(1 + axis.source for axis in axes))
     depth, rows, columns = (axis.taps(length) for axis, length in zip(axes, image.shape[1:], strict=True))
-    out = torch.full((len(image), *(axis.size for axis in axes)), fill, dtype=torch.float32)
+    # Only the box that the output draws on is ever converted.
+    box = [slice(int(index.min()), int(index.max()) + 1) for index, _, _ in (rows, columns)]
+    image = image[:, :, box[0], box[1]]
+    row_taps, column_taps = (rows[0] - box[0].start, rows[1]), (columns[0] - box[1].start, columns[1])
+    out = torch.from_numpy(np.full((len(image), *(axis.size for axis in axes)), fill, np.float32))
     chunk = max(1, _CHUNK_VOXELS // image[0, 0].numel())
     for source, target in zip(image, out[:, depth[2], rows[2], columns[2]], strict=True):
         for index, weight, part in zip(depth[0].split(chunk), depth[1].split(chunk), target.split(chunk), strict=True):
@@ -61,11 +66,22 @@ def resample(image: Tensor, axes: Sequence[Axis], fill: float) -> tuple[Tensor, 
             slices = torch.empty(len(needed), *source.shape[1:])
             for row, number in zip(slices, needed.tolist(), strict=True):
                 row.copy_(source[number])
-            for plane, result in zip(_mix(slices, index, weight), part, strict=True):
-                result.copy_(_mix(_mix(plane, *rows[:2]).T.contiguous(), *columns[:2]).T)
+            planes = _mix(_mix(slices, index, weight), *row_taps, stacked=True)
+            part.copy_(_mix_columns(planes, *column_taps))
     return out, to_source
 
 
-def _mix(image: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    # A weighted sum of a few rows is an embedding bag, for which torch has one fused kernel.
+def _mix(image: Tensor, index: Tensor, weight: Tensor, stacked: bool = False) -> Tensor:
+    """Weighted sums along the first axis or, if `stacked`, the second: an embedding bag, which is one fused kernel."""
+    if stacked:
+        index = (index + image.shape[1] * torch.arange(len(image))[:, None, None]).flatten(0, 1)
+        return _mix(image.flatten(0, 1), index, weight.repeat(len(image), 1)).unflatten(0, (len(image), -1))
     return F.embedding_bag(index, image.flatten(1), mode="sum", per_sample_weights=weight).unflatten(1, image.shape[1:])
+
+
+def _mix_columns(image: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    taps = (image.gather(2, tap.expand(*image.shape[:2], -1)) for tap in index.T.contiguous())
+    total = next(taps).mul_(weight[:, 0].contiguous())
+    for values, share in zip(taps, weight.T[1:].contiguous(), strict=True):
+        total.addcmul_(values, share)
+    return total

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+# Any torch from 2.11 on works: make install TORCH=torch
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+DEMO ?= runs/demo
+CONFIGS := bundles/head_ct/configs
+RUN := $(BIN)/python -m monai.bundle run --dataset_dir $(DEMO)/data --output_dir $(DEMO)/output --config_file
+
+.PHONY: install demo test lint bundles
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/monai-itemclip phantoms head_ct $(DEMO)/data --studies 800 --seed 0
+	$(RUN) "['$(CONFIGS)/train.json', '$(CONFIGS)/small.json']"
+	$(RUN) $(CONFIGS)/evaluate.json --model $(DEMO)/output/model.pt
+	$(BIN)/monai-itemclip ask $(DEMO)/output/model.pt $(DEMO)/data/studies/head_ct_0_00000/AX.nii.gz \
+		--prompts $(DEMO)/data/prompts.json --out $(DEMO)/ask
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bundles: install
+	$(BIN)/python -m templates.write

@@ -1,0 +1,44 @@
+"""Random training texts from a study's findings."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from monai.config import KeysCollection
+from monai.transforms import MapTransform, RandomizableTransform
+
+from .study import Data
+
+
+def joined(findings: Sequence[str]) -> str:
+    """Findings as one text, a sentence each."""
+    return " ".join(text if text.endswith((".", "!", "?")) else f"{text}." for text in findings)
+
+
+class DiverseSamplingd(RandomizableTransform, MapTransform):
+    """Replace the findings by up to `count` texts, each of one to `longest` of them: consecutive, or drawn at random.
+
+    This is ItemizedCLIP's diverse sampling for 2D pictures. A text that is drawn twice stands once.
+    """
+
+    def __init__(self, keys: KeysCollection = "findings", count: int = 6, longest: int = 3) -> None:
+        MapTransform.__init__(self, keys)
+        RandomizableTransform.__init__(self)
+        if count < 1 or longest < 1:
+            raise ValueError(f"expected a count and a longest of 1 or more, found {count} and {longest}")
+        self.count, self.longest = count, longest
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Data:
+        out = dict(data)
+        for key in self.keys:
+            if findings := data[key]:
+                out[key] = list(dict.fromkeys(self._text(findings) for _ in range(self.count)))
+        return out
+
+    def _text(self, findings: Sequence[str]) -> str:
+        length = self.R.randint(1, min(self.longest, len(findings)) + 1)
+        if self.R.rand() < 0.5:
+            start = self.R.randint(len(findings) - length + 1)
+            return joined(findings[start : start + length])
+        return joined([findings[index] for index in self.R.permutation(len(findings))[:length]])
