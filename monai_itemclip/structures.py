@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -49,6 +49,17 @@ class StudyLayout:
         return int(torch.randint(2**56, ())) if self.seed is None else self.seed
 
 
+class Caption(str):
+    """A study's whole text, which carries the study's (attribute type, label) pairs to the text tower."""
+
+    labels: tuple[tuple[str, str], ...]
+
+    def __new__(cls, text: str, labels: Sequence[tuple[str, str]] = ()) -> Self:
+        caption = super().__new__(cls, text)
+        caption.labels = tuple(labels)
+        return caption
+
+
 @dataclass(frozen=True)
 class Pairs:
     """The random draws of a training step: which texts each study meets, and how.
@@ -67,6 +78,10 @@ class Pairs:
     key_fraction: float | None = None
     seeds: tuple[int, ...] = ()
     masks: tuple[Tensor, ...] = ()  # given instead of drawn: (heads, pairs, tokens), true where hidden
+    # From a CaptionSampler:
+    captions: Tensor | None = None  # (B,) the caption of each study of the whole batch, as an index into `texts`
+    places: Tensor | None = None  # (studies,) where each study stands in the whole batch
+    target: Tensor | None = None  # (studies, B): how alike its attributes and each study's are
 
     def hidden(self, study: int, heads: int, tokens: int) -> Tensor | None:
         """Which tokens each head of each of the study's pairs may not see."""
@@ -82,12 +97,15 @@ class Pairs:
         return bits.view(torch.int16)[:count].view(shape) >= int(self.keep_probability * 2**16) - 2**15
 
     def __getitem__(self, rows: slice) -> Self:
-        fields = ("text", "sign", "counts", "negatives", "seeds", "masks")
-        return replace(self, **{name: getattr(self, name)[rows] for name in fields})
+        fields = ("text", "sign", "counts", "negatives", "seeds", "masks", "places", "target")
+        return replace(self, **{name: values[rows] for name, values in self._given(fields)})
 
     def to(self, device: torch.device | str | None, non_blocking: bool = False) -> Self:
-        fields = ("text", "sign", "negatives")
-        return replace(self, **{name: getattr(self, name).to(device, non_blocking=non_blocking) for name in fields})
+        tensors = self._given(("text", "sign", "negatives", "captions", "places", "target"))
+        return replace(self, **{name: values.to(device, non_blocking=non_blocking) for name, values in tensors})
+
+    def _given(self, fields: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        return ((name, values) for name in fields if (values := getattr(self, name)) is not None)
 
 
 @dataclass(frozen=True)
@@ -187,7 +205,7 @@ class Embeddings:
 
 @dataclass(frozen=True)
 class PairScores:
-    """The cosines that the losses need. The last three are None where the network does not compute them."""
+    """The cosines that the losses need. The last four are None where the network does not compute them."""
 
     pairs: Pairs
     scale: Tensor
@@ -196,3 +214,4 @@ class PairScores:
     local: Tensor | None = None  # (studies, pairs): TCSim under the random mask
     key: Tensor | None = None  # (studies, pairs): TCSim over the key tokens
     within: Tensor | None = None  # (studies, K, K): what own finding j attended to, against own finding k
+    whole: Tensor | None = None  # (B, texts): `overall` for the whole batch, without gradient

@@ -1,7 +1,12 @@
 from .batches import StepSampler as StepSampler
 from .batches import study_batches as study_batches
 from .cache import default_cache_dir as default_cache_dir
+from .captions import CaptionSampler as CaptionSampler
+from .captions import with_attributes as with_attributes
+from .captions import with_captions as with_captions
 from .dataset import StudyDataset as StudyDataset
+from .labels import LabelSampler as LabelSampler
+from .labels import labelled as labelled
 from .loader import StudyLoader as StudyLoader
 from .manifest import label_prompts as label_prompts
 from .manifest import read_manifest as read_manifest

@@ -50,7 +50,7 @@ class PairSampler(PrepareBatch):
     ) -> tuple[StudyBatch, None]:
         seeds = [study.step_seed() for study in batchdata.studies]
         own = [
-            (seed, Record(record.study, (), findings=record.findings, normal=record.normal), rank(), place)
+            (seed, dataclasses.replace(record, series=(), labels={}, masks={}), rank(), place)
             for place, (seed, record) in enumerate(zip(seeds, batchdata.records, strict=True))
         ]
         # In the order of their seeds, so that the draws do not depend on how the batch is dealt to the ranks.

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data import PairSampler, StepSampler
 from ..distributed import gathered, rank, ranks, summed
 from ..losses import WeightedLoss
+from ..losses.pair import needs_captions
 from ..networks import ItemCLIP, autocast
 from ..networks.itemclip import MAX_LOG_SCALE
 from ..structures import StudyBatch, derived_seed
@@ -114,10 +115,11 @@ class ItemTrainer(SupervisedTrainer):
 
         totals = shared.new_zeros(1 + len(self.loss_function.terms))
         parts = list(batch.split(self.token_budget))
+        studies = self._study_vectors(parts, shared)
         for part in parts:
             with contextlib.nullcontext() if part is parts[-1] or ranks() == 1 else self._studies.no_sync():
                 with self.autocast:
-                    values = self._studies(part, shared)
+                    values = self._studies(part, shared, studies)
                 (values[0] * ranks()).backward()  # DDP takes the mean over the ranks, and we need the sum
             totals += values.detach()
         self.fire_event(IterationEvents.FORWARD_COMPLETED)
@@ -131,6 +133,21 @@ class ItemTrainer(SupervisedTrainer):
                 if flags.dtype == torch.bool:  # the words that a WordEncoder has met, on any rank
                     flags.copy_(summed(flags.int()))
         return dict(zip(["loss", *self.loss_function.terms], summed(totals), strict=True))
+
+    def _study_vectors(self, parts: list[StudyBatch], texts: Tensor) -> Tensor | None:
+        """Every rank's, from a pass without gradient, if a term such as InfoNCE sets studies against each other."""
+        coupled = any(getattr(term, "couples_studies", False) for term in self.loss_function.modules())
+        if not coupled or len(parts) == ranks() == 1:
+            return None
+        pairs = parts[0].pairs
+        assert pairs is not None
+        vectors = texts.new_zeros(pairs.batch_size, texts.shape[1])
+        # The generator is put back, so that the pass with gradient meets the same dropout.
+        with torch.no_grad(), self.autocast, torch.random.fork_rng([] if texts.is_cpu else [texts.device]):
+            for part in filter(len, parts):
+                assert part.pairs is not None
+                vectors[needs_captions(part.pairs.places)] = self.network.vision(part).studies.to(vectors)
+        return summed(vectors)
 
     def check(self) -> None:
         """Stop if any step since the last check had a loss or a gradient that was not finite."""
@@ -181,11 +198,11 @@ class _StudySide(nn.Module):
         self.own = nn.ParameterList(parameter for parameter in network.parameters() if parameter not in text)
         self.scores, self.loss = network.__call__, loss
 
-    def forward(self, batch: StudyBatch, texts: Tensor) -> Tensor:
+    def forward(self, batch: StudyBatch, texts: Tensor, studies: Tensor | None) -> Tensor:
         if not len(batch):  # a rank without studies must still send DDP a gradient for each parameter
             nothing = torch.stack([values.sum() for values in (texts, *self.own)]).sum() * 0
             return nothing.expand(1 + len(self.loss.terms))
-        return torch.stack(list(self.loss.itemized(self.scores(batch, texts)).values()))
+        return torch.stack(list(self.loss.itemized(self.scores(batch, texts, studies)).values()))
 
 
 def _synchronised(side: nn.Module) -> Any:

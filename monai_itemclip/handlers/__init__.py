@@ -1,5 +1,6 @@
 """Ignite handlers for the trainer and the evaluator."""
 
+from .attributes import Attributes
 from .calibration import calibrate
 from .checkpointer import Checkpointer, describe_run
 from .findings import OwnFindings, Retrieval
@@ -11,6 +12,7 @@ from .results import ResultsSaver
 from .roc import ROCSaver
 
 __all__ = [
+    "Attributes",
     "BalancedAccuracy",
     "Checkpointer",
     "ExclusiveClasses",

@@ -20,7 +20,7 @@ from ..files import PathLike, replacing
 from ..readers.files import FILE_LIST, format_of, stem
 from ..readers.series import Skipped
 from ..reports import Columns, StudyReport, read_reports
-from . import layouts
+from . import layouts, us365k
 from .join import Match, join
 from .privacy import series_name, without_identifiers
 from .pseudonyms import Pseudonyms
@@ -69,7 +69,11 @@ def index(
     if fractions is not None and not (len(fractions) == 3 and min(fractions) >= 0 and 0 < sum(fractions) < 1e9):
         raise ValueError(f"Expected three fractions for train, val and test, such as 0.8 0.1 0.1, not {fractions}.")
     tables = [Path(os.path.abspath(path)) for path in reports]
-    if not tables and not labels and not (tables := layouts.ct_rate_tables("reports", root)):
+    attribute_files = [path for path in map(Path, labels) if us365k.is_attributes(path)]
+    labels = [path for path in labels if Path(path) not in attribute_files]
+    if not tables and not labels:
+        tables = layouts.ct_rate_tables("reports", root) or us365k.caption_files(root)
+    if not tables and not labels:
         raise ValueError("Give a table of reports with --reports, or of labels alone with --labels.")
     # Whatever can be refused is read before the long search for scans.
     names = Pseudonyms(out / PRIVATE / "ids.json")
@@ -80,6 +84,8 @@ def index(
         labels = labels or layouts.ct_rate_tables("labels", root, tables)
         metadata = metadata or layouts.ct_rate_tables("metadata", root, tables)
     rows, left_out = _with_labels(rows, labels, columns, encoding)
+    for path in attribute_files:
+        rows = us365k.with_attributes(rows, path)
     corrections = layouts.CtRateMetadata(map(Path, metadata))
 
     found = survey(str(root), workers or min(os.cpu_count() or 1, 16), exclude=str(out / PRIVATE))
@@ -128,6 +134,8 @@ def _read_tables(
         if studies := layouts.read_study_json(path, alone=len(tables) == 1):
             rows += [report for report, _ in studies]
             listed |= {report.study: names for report, names in studies}
+        elif columns == Columns() and us365k.is_captions(path):
+            rows += us365k.read_captions(path, alone=len(tables) == 1)
         else:
             rows += read_reports(path, columns, sheet=sheet, encoding=encoding)
     return rows, listed
@@ -227,7 +235,7 @@ def _row(study: _Study, names: Pseudonyms, out: Path) -> dict[str, Any]:
         series.append({"path": path} | fields)
     row = {"study": name, "patient": patient, "split": names.splits[patient], "series": series}
     findings = [without_identifiers(finding, study.match) for finding in report.findings]
-    optional = {"labels": report.labels, "source": report.source}
+    optional = {"labels": report.labels, "attributes": report.attributes, "source": report.source}
     return row | {"findings": findings, "normal": report.normal} | {k: v for k, v in optional.items() if v}
 
 

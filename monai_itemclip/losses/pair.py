@@ -28,3 +28,9 @@ def needed(cosines: Tensor | None, name: str) -> Tensor:
             "Give the network a CrossAttention and the PairSampler a key_fraction, or leave the term out."
         )
     return cosines
+
+
+def needs_captions(values: Tensor | None) -> Tensor:
+    if values is None:
+        raise ValueError("this loss needs each study's caption; use a CaptionSampler as the trainer's prepare_batch")
+    return values

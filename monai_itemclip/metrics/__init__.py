@@ -1,6 +1,7 @@
 """MONAI metrics for zero-shot evaluation, and the calibration that some of them need."""
 
 from .accuracy import BalancedAccuracyMetric, ExclusiveMetric
+from .attributes import AttributeMetric
 from .auroc import AUROCMetric, auroc, auroc_intervals, roc_curve
 from .calibration import Calibration, Fitted
 from .findings import MAMSMetric, MLLMetric
@@ -10,6 +11,7 @@ from .retrieval import RetrievalMetric
 
 __all__ = [
     "AUROCMetric",
+    "AttributeMetric",
     "BalancedAccuracyMetric",
     "Calibration",
     "ExclusiveMetric",

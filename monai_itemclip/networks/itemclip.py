@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,12 +48,16 @@ class ItemCLIP(Stored, nn.Module):
             nn.Parameter(torch.tensor(float(bias))),
         )
 
-    def forward(self, batch: StudyBatch, texts: Tensor | None = None) -> PairScores:
-        """Score the batch's pairs. `texts` are the vectors of `batch.pairs.texts`, if they are known already."""
+    def forward(self, batch: StudyBatch, texts: Tensor | None = None, studies: Tensor | None = None) -> PairScores:
+        """Score the batch's pairs. `texts` are the vectors of `batch.pairs.texts`, if they are known already.
+
+        `studies` are the vectors of the whole batch's studies, if this is a part of one and the loss needs them.
+        """
         if batch.pairs is None:
             raise ValueError("the batch has no pairs; use a PairSampler as the trainer's prepare_batch")
         texts = self.text(batch.pairs.texts) if texts is None else texts
-        return self.pair_scores(self.vision(batch), texts, batch.pairs)
+        scores = self.pair_scores(self.vision(batch), texts, batch.pairs)
+        return scores if studies is None else replace(scores, whole=_products(_unit(studies), _unit(texts.detach())))
 
     def pair_scores(self, embeddings: Embeddings, texts: Tensor, pairs: Pairs) -> PairScores:
         unit = _unit(texts)

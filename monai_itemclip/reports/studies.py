@@ -36,6 +36,7 @@ class StudyReport:
     split: str | None = None
     source: str | None = None
     problem: str | None = None  # names the file, the line, the cause and the remedy
+    attributes: dict[str, list[str]] = field(default_factory=dict)
 
 
 def read_reports(
