@@ -18,6 +18,7 @@ MARKER = (-22.0, 18.0, 19.0)  # RAS millimetres: on the patient's left, in front
 GEOMETRIES = {
     "axial": np.diag([2.5, 2.5, 4]),
     "sagittal": np.array([[0, 0, 4], [2.5, 0, 0], [0, 2.5, 0]]),
+    "coronal": np.diag([2.5, 4, 2.5]),
     "oblique": Rotation.from_euler("xyz", [65, 15, -20], degrees=True).as_matrix() * [2.5, 2.5, 4],
     "tilted": np.array([[2.5, 0, 0], [0, 2.3, 0], [0, -0.9, 4]]),
     "anisotropic": np.diag([1.5, 3.5, 8]),

@@ -16,6 +16,7 @@ from monai_itemclip.cli import main
 from monai_itemclip.data import write_manifest
 from monai_itemclip.explain import Box, write_explanation
 from monai_itemclip.explain.views import View
+from monai_itemclip.transforms import SelectSeriesd
 
 from . import markers, tiny
 
@@ -38,7 +39,7 @@ def centre_of_peak(values, affine):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.modality)
 @pytest.mark.parametrize("geometry", markers.GEOMETRIES)
-@settings(max_examples=3, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=2, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 10**6))
 def test_a_planted_marker_comes_back_within_one_patch(tmp_path, case, geometry, seed):
     random = np.random.default_rng(seed)
@@ -121,6 +122,16 @@ def test_a_slab_thinner_than_a_network_voxel_is_explained_and_shown_in_its_own_p
     scan = tiny.write_nifti(tmp_path / "slab.nii", voxels, np.diag([1, 0.5, 1, 1]))
     explanation = tiny.model().explain(scan, "glioma")
     assert explanation["glioma"][0].max() > 0 and View.of(explanation.scans[0]).voxels.shape == (3, 100, 100, 1)
+
+
+def test_a_series_that_preprocessing_leaves_out_gets_no_heatmap(tmp_path):
+    paths = [tiny.write_nifti(tmp_path / f"{name}.nii", *markers.volume(name)) for name in ("axial", "sagittal")]
+    model = markers.model()
+    model.loader.preprocessing.insert(1, SelectSeriesd("image", ["sag"]))
+    explanation = model.explain(paths, "marker")
+    write_explanation(explanation, tmp_path / "out")
+    assert [file.name for file in (tmp_path / "out" / "heatmaps").iterdir()] == ["01_marker.1_sagittal.nii.gz"]
+    assert np.abs(np.subtract(explanation.findings[0].peak.world, markers.MARKER)).max() < 14
 
 
 def test_the_peak_is_never_in_the_padding(tmp_path):

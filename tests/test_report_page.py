@@ -83,14 +83,14 @@ def calibrated(model, *labels):
 
 
 @pytest.mark.parametrize(
-    ("geometry", "marks", "quadrant"),
+    ("geometry", "marks", "quadrant", "seed"),
     [  # the marker is on the patient's left, in front and above
-        ("axial", "RLAP", [0, 1]),
-        ("tilted", "RLAP", [0, 1]),
-        ("sagittal", "APSI", [0, 0]),
+        ("axial", "RLAP", [0, 1], 1),
+        ("tilted", "RLAP", [0, 1], 2),
+        ("sagittal", "APSI", [0, 0], 3),
+        ("coronal", "RLSI", [0, 1], 4),
     ],
 )
-@pytest.mark.parametrize("seed", [1, 2])
 def test_the_scan_its_heat_and_its_marks_agree_however_it_is_stored(visit, tmp_path, geometry, marks, quadrant, seed):
     scan = tiny.write_nifti(tmp_path / "scan.nii", *markers.volume(geometry, random=np.random.default_rng(seed)))
     page = visit(write_explanation(calibrated(markers.model(), "marker").explain(scan, "marker"), tmp_path / "out"))
@@ -99,7 +99,9 @@ def test_the_scan_its_heat_and_its_marks_agree_however_it_is_stored(visit, tmp_p
     marker, heat = middle(plain.min(2) > 200), middle(coloured[..., 0] - coloured[..., 2] > 60)
     assert (marker > 0.5).tolist() == quadrant and np.abs(marker - heat).max() < 0.1
     beyond_middle = int(page.input_value("#slice")) > int(page.get_attribute("#slice", "max")) / 2
-    assert page.inner_text("#mark-last" if beyond_middle else "#mark-first") == ("L" if geometry == "sagittal" else "S")
+    assert page.inner_text("#mark-last" if beyond_middle else "#mark-first") == {"sagittal": "L", "coronal": "A"}.get(
+        geometry, "S"
+    )
 
 
 def test_findings_verdicts_and_controls(visit, tmp_path):

@@ -38,7 +38,9 @@ def _tile(series: MetaTensor, kept: np.ndarray, share: float) -> Image.Image:
     image = series.as_tensor().numpy()
     filled = np.flatnonzero(image.any((0, 2, 3))) if image.any() else [0]  # not the padding
     depth, volume = filled[int(share * len(filled))], series.meta["kind"] == "volume"
-    pixels = np.broadcast_to(image[: 3 if len(image) == 3 else 1, depth], (3, *image.shape[2:])).transpose(1, 2, 0)
+    # A CT's windows, if they are its channels, would come out in colours like that of the dropped patches.
+    plane = image[:, depth].mean(0, keepdims=True) if volume else image[:, depth]
+    pixels = np.broadcast_to(plane, (3, *image.shape[2:])).transpose(1, 2, 0)
     dropped = np.kron(
         ~kept[depth * len(kept) // image.shape[1]], np.ones(np.floor_divide(image.shape, (1, *kept.shape))[2:])
     )

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import os
+import statistics
 from collections import Counter
 from pathlib import Path
 
@@ -62,12 +64,11 @@ def run(options: argparse.Namespace) -> None:
     evaluator = StudyEvaluator(
         model.device, study_batches(ScanDataset(records, model.loader)), model.network, ZeroShotInferer(prompts)
     )
+    evaluator.logger.addHandler(logging.NullHandler())  # or Ignite prints an error twice more
     if len(records) > 1:
         Progress("Explaining").attach(evaluator)
     else:
-        evaluator.add_event_handler(
-            Events.COMPLETED, lambda: saver.studies and _print_findings(saver.studies[0]["page"])
-        )
+        evaluator.add_event_handler(Events.COMPLETED, lambda: _print_findings(saver.studies))
     ResultsSaver(folder).attach(evaluator)
     saver.attach(evaluator)
     evaluator.run()
@@ -114,13 +115,15 @@ def _prompts(options: argparse.Namespace) -> dict[str, list[str]]:
     return asked
 
 
-def _print_findings(page: Path) -> None:
-    answer = json.loads(page.with_name("findings.json").read_bytes())
+def _print_findings(studies: list[dict]) -> None:
+    if not studies:
+        return
+    answer = json.loads(studies[0]["page"].with_name("findings.json").read_bytes())
     for row in answer["findings"]:
         verdict = f"{row['verdict']} (p = {row['probability']:.2f})" if row["verdict"] else "uncalibrated"
         print(f"{row['score']:6.3f}  {verdict:18}  {row['label']}")
         if check := row.get("deletion"):
-            others = sum(check["other_falls"]) / len(check["other_falls"])
-            print(f"{'':8}falls by {check['fall']:z.3f} without the highlighted patches, {others:z.3f} without others")
+            rest, others = row["score"] - check["fall"], row["score"] - statistics.fmean(check["other_falls"])
+            print(f"{'':8}{rest:z.3f} without the highlighted patches, {others:z.3f} without as many others")
     if "region" in answer:
         print("In the region:", *(f"{score:6.3f}  {label}" for label, score in answer["region"].items()), sep="\n")

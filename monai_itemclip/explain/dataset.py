@@ -19,10 +19,12 @@ class ScannedLayout(StudyLayout):
 
 
 def with_scans(loader: StudyLoader, scan: Any, record: Record | None = None) -> StudyBatch:
-    """What `loader(scan)` gives, with the source scans in its layout."""
+    """What `loader(scan)` gives, with the source scans in its layout: those that preprocessing did not leave out."""
     scans = loader.load(scan)
     study = loader.pack(loader.prepare(scans))
-    return replace(study, studies=(ScannedLayout(study.studies[0].series, record, scans=tuple(scans)),))
+    used = sorted({series.scan for series in study.series})
+    layouts = tuple(replace(series, scan=used.index(series.scan)) for series in study.series)
+    return replace(study, studies=(ScannedLayout(layouts, record, scans=tuple(scans[index] for index in used)),))
 
 
 class ScanDataset(StudyDataset):

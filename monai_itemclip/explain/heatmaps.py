@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
 
 import nibabel
 import numpy as np
@@ -119,7 +118,7 @@ def _header(shape: Sequence[int], affine: np.ndarray, dtype: DTypeLike) -> nibab
 
 
 @contextlib.contextmanager
-def _nifti(path: Path, header: nibabel.Nifti1Header) -> Iterator[IO[bytes]]:
+def _nifti(path: Path, header: nibabel.Nifti1Header) -> Iterator[igzip.IGzipFile]:
     with replacing(path, "wb", durable=False) as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
         header.write_to(stream)
         yield stream

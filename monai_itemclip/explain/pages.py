@@ -48,6 +48,7 @@ def write_page(
             "label": finding.label,
             "kind": finding.verdict or "uncalibrated",
             "score": finding.score,
+            "probability": finding.probability,
             "peak": stacks[finding.peak.series].located(finding.peak),
             "heat": [stack.heat(explanation.maps[finding.label], finding.peak.attention) for stack in stacks],
         }

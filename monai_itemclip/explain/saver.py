@@ -24,7 +24,7 @@ from .regions import Region
 from .writing import write_explanation
 
 _OUTPUTS = ("heatmaps", "pages", "scores")
-_LISTED = 3  # findings of a study in the index, besides all that are present
+_LISTED = 3  # uncalibrated findings of a study in the index, besides all that are present
 
 
 class ExplanationSaver:
@@ -93,11 +93,8 @@ class ExplanationSaver:
                 self.region,
                 index="../index.html",
             )
-            findings = [
-                finding
-                for place, finding in enumerate(explanation.findings)
-                if place < _LISTED or finding.verdict == "present"
-            ]
+            findings = [finding for finding in explanation.findings if finding.verdict == "present"]
+            findings += [finding for finding in explanation.findings if finding.verdict is None][:_LISTED]
             link = quote(page.relative_to(self.folder).as_posix())
             self.studies.append({"study": record.study, "page": page, "link": link, "findings": findings})
 

@@ -16,7 +16,7 @@ function strength(layer) {
   if (layer.kind === "absent") return $("anyway").checked ? 0.35 : 0;
   // Attention has a peak even when there is nothing to find, so a low score is drawn faintly.
   if (layer.kind === "uncalibrated") return Math.min(0.9, 0.25 + 1.3 * Math.max(0, layer.score));
-  return layer.kind === "region" ? 0.6 : 1;
+  return layer.kind === "region" ? 0.6 : 0.6 + 0.4 * layer.probability;
 }
 
 function palette(layer) {
@@ -46,6 +46,13 @@ async function choose(number) {
     const slices = numbers.map((_, slice) => values.subarray(slice * size, (slice + 1) * size));
     return { slices, profile: slices.map((own) => own.reduce((a, b) => Math.max(a, b))) };
   });
+  if (layer.peak && !layer.peak.refined) {
+    // A patch's centre often falls between two slices.
+    const { peak } = layer, { profile } = heat[peak.series];
+    const near = data.series[peak.series].marks ? [peak.slice - 1, peak.slice + 1] : [];
+    peak.slice = near.reduce((best, slice) => (profile[slice] > profile[best] ? slice : best), peak.slice);
+    peak.refined = true;
+  }
   state.layer = number;
   show(layer.peak ? layer.peak.series : Math.max(0, heat.findIndex((own) => own.profile.some(Boolean))));
   document.body.ariaBusy = "false";
@@ -90,7 +97,7 @@ function drawHeat(series, colours) {
 function drawProfile(layer) {
   const { profile } = heat[state.series], step = 1000 / Math.max(1, profile.length - 1);
   const canvas = Object.assign($("profile"), { width: 1000 }), context = canvas.getContext("2d");
-  context.fillStyle = `rgb(${LOOKS[layer.kind].colours[1]} , ${0.8 * strength(layer)})`;
+  context.fillStyle = `rgb(${LOOKS[layer.kind].colours[1]}, ${0.8 * strength(layer)})`;
   context.moveTo(0, canvas.height);
   profile.forEach((value, slice) => context.lineTo(slice * step, canvas.height * (1 - value / 255)));
   context.lineTo(1000, canvas.height);
@@ -152,4 +159,4 @@ document.addEventListener("keydown", (event) => {
   next?.click();
 });
 
-choose(Number(buttons[0].dataset.layer));
+choose(Number((document.querySelector(".finding.region, .finding.present") ?? buttons[0]).dataset.layer));
