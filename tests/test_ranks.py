@@ -48,11 +48,6 @@ def test_training_on_three_ranks_follows_training_on_one(folder):
 def test_metrics_on_three_ranks_equal_those_on_one(folder):
     paths = {"dataset_dir": folder / "data", "output_dir": folder / "scored", "model": folder / "three" / "model.pt"}
     tiny.run_bundle("head_ct", "evaluate", **paths, split="train", bootstrap=20)
-    one, three = (
-        json.loads(
-            (folder / name / "metrics.json").read_bytes(),
-            parse_float=lambda text: pytest.approx(float(text), abs=1e-5) if name == "scored" else float(text),
-        )
-        for name in ("scored", "three")
-    )
-    assert three["studies"] % 3 and three == one
+    one, three = ((folder / name / "metrics.json").read_bytes() for name in ("scored", "three"))
+    assert json.loads(three)["studies"] % 3
+    assert json.loads(three) == json.loads(one, parse_float=lambda text: pytest.approx(float(text), abs=1e-5))
