@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
+from string import Template
 from typing import Any
+
+from monai_itemclip.publishing.metadata import data_format
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
@@ -35,6 +38,29 @@ def _settings_first(config: dict[str, Any]) -> dict[str, Any]:
     return dict(sorted(config.items(), key=lambda item: isinstance(item[1], dict) or "@" in json.dumps(item[1])))
 
 
+def _changed(config: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A copy with a recipe's own values at ids such as "train#pairs#findings"."""
+    for name, value in changes.items():
+        first, _, rest = name.partition("#")
+        config = config | {first: _changed(config[first], {rest: value}) if rest else value}
+    return config
+
+
+def _zoo_files(bundle: str, metadata: dict[str, Any], train: dict[str, Any]) -> dict[str, str]:
+    """The metadata, the exports' prompts, the card and the licences."""
+    zoo = _read(HERE / "zoo.json")[bundle]
+    windows = [window for each in train["preprocessing"]["transforms"] for window in each.get("windows", ())]
+    series = [f"AX_{window}" for _ in zoo["export_scans"] for window in windows] or zoo["export_scans"]
+    tensors = data_format(series, train["channels"], train["image_shape"], list(zoo["export_prompts"]))
+    return {
+        "configs/metadata.json": formatted(metadata | {"network_data_format": tensors}) + "\n",
+        "configs/export_prompts.json": formatted(zoo["export_prompts"]) + "\n",
+        "docs/README.md": Template((HERE / "card.md").read_text()).substitute(metadata, bundle=bundle, **zoo["card"]),
+        "docs/data_license.txt": "This bundle holds no data and no weights, so no data licence applies to it.\n",
+        "LICENSE": (ROOT / "LICENSE").read_text(),
+    }
+
+
 def bundle_files() -> dict[Path, str]:
     files = {}
     common = _read(HERE / "common.json")
@@ -47,11 +73,17 @@ def bundle_files() -> dict[Path, str]:
             "small": _read(HERE / "small.json") | recipe["small"],
             "multi_gpu_train": _read(HERE / "multi_gpu_train.json"),
             "fine_tune": _read(HERE / "fine_tune.json"),
+            "backbone": _read(HERE / "backbone.json"),
         }
+        configs |= recipe.get("overlays", {})
+        for name, changes in recipe.get("changes", {}).items():
+            configs[name] = _changed(configs[name], changes)
+        scans = _read(HERE / "zoo.json")[path.stem]["export_scans"]
+        configs["inference"] |= {"export_scans": scans, "export_shape": configs["train"]["image_shape"]}
         for name, config in configs.items():
             files[folder / "configs" / f"{name}.json"] = formatted(_settings_first(config)) + "\n"
         metadata = _read(HERE / "metadata.json") | recipe["metadata"]
-        files[folder / "configs" / "metadata.json"] = formatted(metadata) + "\n"
+        files |= {folder / name: text for name, text in _zoo_files(path.stem, metadata, configs["train"]).items()}
         files[folder / "configs" / "logging.conf"] = (HERE / "logging.conf").read_text()
     return files
 

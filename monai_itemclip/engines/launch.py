@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import inspect
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from ..distributed import ranks
+from .zoo import callers, prepare_for_loading
 
 _ENTRIES = {"_meta_", "imports", "initialize", "run", "finalize", "bundle_root"}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -24,9 +24,10 @@ _OPTIONAL = {"air", "max_gradient_norm"}  # numbers that may also be null
 
 def start_bundle() -> None:
     """Check the running config against the bundle's own, and keep errors in the input short."""
+    if prepare_for_loading(workflow := running_workflow()):
+        return
     if not os.environ.get("ITEMCLIP_TRACEBACK"):
         sys.excepthook = _print_short
-    workflow = running_workflow()
     config, folder = workflow.parser.config, Path(workflow.config_root_path)
     files = {name: folder / f"{name}.json" for name in ("train", "evaluate", "inference")}
     shipped = {name: json.loads(path.read_bytes()) for name, path in files.items() if path.is_file()}
@@ -43,11 +44,9 @@ def start_bundle() -> None:
 
 def running_workflow() -> ConfigWorkflow:
     """MONAI gives a config's expressions no handle on the config, so it is found among the callers."""
-    frame = inspect.currentframe()
-    while frame is not None:
+    for frame in callers():
         if isinstance(workflow := frame.f_locals.get("self"), ConfigWorkflow):
             return workflow
-        frame = frame.f_back
     raise ValueError("this must be called from a config that `monai.bundle run` or a ConfigWorkflow runs")
 
 

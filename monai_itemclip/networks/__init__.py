@@ -1,9 +1,14 @@
 """The one network and its parts."""
 
 from .adapter import BackboneAdapter
+from .attribute_graph import GraphTextEncoder
+from .classifier import Classifier
 from .cross_attention import CrossAttention
+from .dense import ImageEncoder
+from .export import FixedPrompts
 from .itemclip import ItemCLIP
 from .precision import autocast
+from .pretrained_backbone import monai_backbone
 from .pretrained_vit import study_encoder
 from .series_names import SeriesNameEncoder
 from .storage import read_model, write_model
@@ -13,13 +18,18 @@ from .words import WordEncoder
 
 __all__ = [
     "BackboneAdapter",
+    "Classifier",
     "CrossAttention",
+    "GraphTextEncoder",
+    "FixedPrompts",
+    "ImageEncoder",
     "ItemCLIP",
     "SeriesNameEncoder",
     "StudyEncoder",
     "TextEncoder",
     "WordEncoder",
     "autocast",
+    "monai_backbone",
     "pretrained_text_encoder",
     "read_model",
     "study_encoder",

@@ -1,0 +1,158 @@
+"""The network as MONAI's Zoo expects one: an image tensor in, a score for each label out. It scripts and exports."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from monai.data import MetaTensor
+from monai.networks import eval_mode
+from torch import Tensor, nn
+
+from ..data.loader import StudyLoader
+from ..settings import describe
+from .cross_attention import attention_weights
+from .dense import ImageEncoder
+from .itemclip import ItemCLIP
+
+
+class _Scorer(ImageEncoder):
+    """The part that is exported: no text tower, only the vectors that it gave."""
+
+    vectors: Tensor
+    ensembles: Tensor
+    names: Tensor | None
+
+    def __init__(
+        self, network: ItemCLIP, loader: StudyLoader, prompts: Mapping[str, Sequence[str]], scans: Sequence[str]
+    ) -> None:
+        super().__init__(network.vision, loader, scans)
+        self.attention, self.prompts = network.attention, prompts
+        self.resized: tuple[int, ...] | None = None
+        sizes = torch.tensor([len(texts) for texts in prompts.values()])
+        ensembles = torch.eye(len(sizes)).repeat_interleave(sizes, 0) / sizes
+        self.register_buffer("ensembles", ensembles.to(network.bias), persistent=False)
+        self.fix(network)
+
+    def fix(self, network: ItemCLIP) -> None:
+        with eval_mode(network):
+            vectors = network.text([text for texts in self.prompts.values() for text in texts])
+            self.register_buffer("vectors", vectors, persistent=False)
+            self.register_buffer("names", super().name_vectors(), persistent=False)
+
+    def name_vectors(self) -> Tensor | None:
+        return self.names
+
+    def forward(self, image: Tensor) -> Tensor:
+        image = image.as_tensor() if isinstance(image, MetaTensor) else image
+        in_range = (image.flatten(1) - 0.5).abs().amax(1, keepdim=True) <= 0.501
+        if tuple(map(int, image.shape[2:])) == self.resized:
+            image = F.interpolate(image, self.input_shape[1:], mode="trilinear")
+        studies, tokens, kept = self.encode(image)
+        found = studies[:, None] if self.attention is None else self._read(tokens.flatten(1, 2), kept.flatten(1))
+        scores = (F.normalize(found, dim=2) * F.normalize(self.vectors, dim=1)).sum(2) @ self.ensembles
+        return scores.masked_fill(~in_range, torch.nan)  # a graph cannot raise
+
+    def _read(self, tokens: Tensor, kept: Tensor) -> Tensor:
+        attention: Any = self.attention
+        keys, values = (
+            linear(norm(tokens)).unflatten(2, (attention.heads, -1)).transpose(1, 2)
+            for norm, linear in ((attention.key_norm, attention.key), (attention.value_norm, attention.value))
+        )
+        scores = attention.queries(self.vectors) @ keys.transpose(2, 3) + (kept[:, None, None] - 1) * 1e9
+        weights = attention_weights(scores.flatten(0, 1)).unflatten(0, (-1, attention.heads))
+        return attention.out((weights @ values).transpose(1, 2).flatten(2))
+
+
+class FixedPrompts(_Scorer):
+    """Takes images as `ImageEncoder` does, and gives (batch, labels): the mean TCSim of each label's prompts.
+
+    Its parts and state dictionary are those of the packed network, which is `network`. A study with a value
+    outside 0 to 1 scores NaN.
+
+    Args:
+        prompts: {label: [prompt, ...]}.
+        declared_shape: the depth, rows and columns that a bundle's metadata promises to take. If the model was
+            trained on others, images of this shape are resized.
+    """
+
+    network: ItemCLIP
+
+    def __init__(
+        self,
+        network: ItemCLIP,
+        loader: StudyLoader,
+        prompts: Mapping[str, Sequence[str]],
+        scans: Sequence[str] = ("",),
+        declared_shape: Sequence[int] | None = None,
+    ) -> None:
+        if not prompts or not all(texts and not isinstance(texts, str) for texts in prompts.values()):
+            raise ValueError(f'expected prompts as {{"label": ["prompt", ...], ...}}, found {prompts!r}')
+        super().__init__(network, loader, prompts, scans)
+        for name, part in [*network.named_children(), *network.named_parameters(recurse=False)]:
+            setattr(self, name, part)
+        vars(self)["network"], self.loader = network, loader  # not a child, or each weight would be stored twice
+        if declared_shape is not None and tuple(declared_shape) != self.input_shape[1:]:
+            self.resized = tuple(declared_shape)
+            warnings.warn(
+                f"the bundle declares images of {list(self.resized)}, and this model takes {list(self.input_shape[1:])}"
+                ". Images of the declared shape are resized, which only approximates the model's preprocessing. "
+                "`monai-itemclip bundle --model` writes a bundle that declares the model's own shape.",
+                stacklevel=2,
+            )
+        self.eval()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """Also takes the whole content of a model.pt, as MONAI's exports pass it."""
+        if "format_version" in state_dict:
+            own = {"network": describe(self.network), "loader": describe(self.loader)}
+            stored = json.loads(state_dict["settings"])
+            if not _within(stored, json.loads(json.dumps(own))):
+                raise ValueError("ckpt_file has another architecture or preprocessing than --model; leave --model out")
+            state_dict = state_dict["model"]
+        result = super().load_state_dict(state_dict, strict, assign)
+        self.fix(self.network)
+        return result
+
+    def packed(self, image: Tensor) -> Tensor:
+        """The same scores from the packed network, to check an export against."""
+        windows, rows = len(self.series) // len(self.scans), []
+        for study in (image * 255).round().to("cpu", torch.uint8).unflatten(1, (len(self.series), -1)):
+            metas = [{"name": name, "scan": index // windows} for index, name in enumerate(self.series)]
+            batch = self.loader.pack([MetaTensor(each, meta=meta) for each, meta in zip(study, metas, strict=True)])
+            with eval_mode(self.network.vision):
+                rows.append(self.network.similarity(self.vision(batch.to(self.vectors.device)), self.vectors))
+        return torch.cat(rows) @ self.ensembles
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """Neither BERT nor Swin can be scripted. The scorer has no branch on its input, so its trace is exact."""
+        scorer = _Scorer(self.network, self.loader, self.prompts, self.scans).eval()
+        scorer.resized = self.resized
+        shape = [self.input_shape[0], *(self.resized or self.input_shape[1:])]
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # that sizes are constants, which they are
+            return _Checked(torch.jit.trace(scorer, self.vectors.new_zeros(1, *shape), check_trace=False), shape)
+
+
+class _Checked(nn.Module):
+    def __init__(self, scorer: Any, shape: list[int]) -> None:
+        super().__init__()
+        self.scorer, self.shape = scorer, shape
+
+    def forward(self, image: Tensor) -> Tensor:
+        if image.shape[1:] != self.shape:
+            raise ValueError(f"expected a batch of images of shape {self.shape}, found {image.shape}")
+        return torch.cat([self.scorer(study) for study in image.split(1)])
+
+
+def _within(stored: Any, own: Any) -> bool:
+    """Equal, but for settings that were added since the file was written."""
+    if isinstance(stored, dict) and isinstance(own, dict):
+        return all(key in own and _within(value, own[key]) for key, value in stored.items())
+    if isinstance(stored, list) and isinstance(own, list):
+        return len(stored) == len(own) and all(map(_within, stored, own))
+    return stored == own
