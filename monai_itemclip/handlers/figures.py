@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from ignite.engine import Engine
 from monai.handlers import IgniteMetricHandler
 
@@ -49,7 +50,10 @@ class Figures(IgniteMetricHandler):
         return {}
 
     def iteration_completed(self, engine: Any) -> None:
-        self.collect(engine, engine.state.output)
+        output = engine.state.output
+        if isinstance(output, list):  # MONAI's own engines deal a batch out into one dictionary a study
+            output = {key: torch.stack([study[key] for study in output]) for key in ("pred", "label")}
+        self.collect(engine, output)
 
     def completed(self, engine: Engine, name: str) -> None:
         engine.state.metrics.update({name: self.compute(), **self.details()})

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..distributed import gathered
+from ..distributed import gathered, rank
 from ..metrics import AUROCMetric, BalancedAccuracyMetric, Calibration, ExclusiveMetric, auroc_intervals
 from .figures import Figures, defined
 
@@ -36,7 +36,10 @@ class MeanAUROC(Figures):
 
     def collect(self, engine: Any, output: dict[str, Any]) -> None:
         super().collect(engine, output)
-        self.patients += [f"patient {r.patient}" if r.patient else f"study {r.study}" for r in output["records"]]
+        if "records" in output:
+            self.patients += [f"patient {r.patient}" if r.patient else f"study {r.study}" for r in output["records"]]
+        else:  # another engine names no patients, so each row is one
+            self.patients += [f"row {rank()} {len(self.patients) + row}" for row in range(len(output["pred"]))]
 
     def compute(self) -> float:
         return defined(self.metric_fn.aggregate(), "no label has both classes")
