@@ -16,6 +16,7 @@ BENCHMARKS = {
     "load_dicom": ("loading", {"kind": "dicom"}),
     "batch_memory": ("batch_memory", {}),
     "evaluation_memory": ("evaluation_memory", {}),
+    "ultrasound_overhead": ("ultrasound_overhead", {}),
 }
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from .classifier import Classifier
 from .cross_attention import CrossAttention
 from .dense import ImageEncoder
 from .export import FixedPrompts
+from .frozen import FrozenEncoder, with_feature_cache
 from .itemclip import ItemCLIP
 from .precision import autocast
 from .pretrained_backbone import monai_backbone
@@ -20,6 +21,7 @@ __all__ = [
     "BackboneAdapter",
     "Classifier",
     "CrossAttention",
+    "FrozenEncoder",
     "GraphTextEncoder",
     "FixedPrompts",
     "ImageEncoder",
@@ -33,5 +35,6 @@ __all__ = [
     "pretrained_text_encoder",
     "read_model",
     "study_encoder",
+    "with_feature_cache",
     "write_model",
 ]

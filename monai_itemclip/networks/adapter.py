@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..settings import Stored
 from ..structures import Embeddings, StudyBatch
-from .vit import MEAN, STD, _sine_grid, repeated
+from .vit import MEAN, STD, repeated, sine_grid
 
 # Sizes only. A model file can set these, so none may name code or a download. Dropout is left out too: its draws
 # would depend on how a batch is split.
@@ -149,7 +149,7 @@ class _Pyramid(nn.Module):
             for axis, (length, size, stride) in enumerate(zip(shape, patch, strides, strict=True)):
                 shares = _shares(length, size, stride << stage, padded)
                 self.register_buffer(f"shares_{stage}_{axis}", shares, persistent=False)
-        self.register_buffer("position", _sine_grid([n // p for n, p in zip(shape, patch, strict=True)], width))
+        self.register_buffer("position", sine_grid([n // p for n, p in zip(shape, patch, strict=True)], width))
         self.stages = nn.ModuleList(nn.Linear(each, width, bias=False) for each in widths)
         self.mix = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
         self.norm = nn.LayerNorm(width)

@@ -77,7 +77,7 @@ class StudyEncoder(Stored, nn.Module):
 
         self.stem = nn.Linear(math.prod(self.patch_shape), width)
         self.histogram = nn.Linear(channels * histogram_bins, width, bias=False) if histogram_bins else None
-        self.register_buffer("position", _sine_grid(self.grid, width))
+        self.register_buffer("position", sine_grid(self.grid, width))
         self.summary = nn.Parameter(torch.zeros(width))
         self.series_names = series_names
         self.name_projection = None if series_names is None else nn.Linear(series_names.width, width)
@@ -163,7 +163,7 @@ def _regrouped(x: Tensor, old: Groups, new: Groups) -> Tensor:
     return _joined(summaries, torch.cat(list(patches)).split(_flat(new)), new)
 
 
-def _sine_grid(grid: Sequence[int], width: int) -> Tensor:
+def sine_grid(grid: Sequence[int], width: int) -> Tensor:
     """A position table for training from scratch: a share of the width for each axis."""
     shares = [len(part) for part in np.array_split(np.arange(width), len(grid))]
     cells = torch.cartesian_prod(*map(torch.arange, grid))

@@ -3,7 +3,7 @@
 from .augmentation import RandContrastd, RandMirrord, RandSeriesd, RandShiftd, RandTurnd
 from .geometry import FitPicturesd, FitVolumesd, ResampleVolumesd
 from .intensity import CheckHounsfieldd, Quantized, ScalePercentilesd, Windowd
-from .sampling import DiverseSamplingd
+from .sampling import DiverseSamplingd, RandShortend
 from .study import LoadStudyd, SelectSeriesd, StackSeriesd
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "RandMirrord",
     "RandSeriesd",
     "RandShiftd",
+    "RandShortend",
     "RandTurnd",
     "ResampleVolumesd",
     "ScalePercentilesd",

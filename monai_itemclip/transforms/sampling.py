@@ -42,3 +42,21 @@ class DiverseSamplingd(RandomizableTransform, MapTransform):
             start = self.R.randint(len(findings) - length + 1)
             return joined(findings[start : start + length])
         return joined([findings[index] for index in self.R.permutation(len(findings))[:length]])
+
+
+class RandShortend(RandomizableTransform, MapTransform):
+    """With probability `prob`, a finding loses the detail after its colon: "Skin thickening: 4 mm."
+
+    A model then also learns the plain statement, which is what a prompt asks. It is for findings whose head is
+    true alone, and so not for those that begin with a site: "Left breast: cyst."
+    """
+
+    def __init__(self, keys: KeysCollection = "findings", prob: float = 0.7) -> None:
+        MapTransform.__init__(self, keys)
+        RandomizableTransform.__init__(self, prob)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Data:
+        return {**data, **{key: [self._shortened(text) for text in data[key]] for key in self.keys}}
+
+    def _shortened(self, text: str) -> str:
+        return joined([text.partition(": ")[0]]) if ": " in text and self.R.rand() < self.prob else text

@@ -1,0 +1,130 @@
+"""A pretrained ViT that stays as it is, under a small trained map: for sets too small to fine-tune on."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..files import PathLike, replacing
+from ..settings import Stored
+from ..structures import Embeddings, StudyBatch, derived_seed
+from .itemclip import ItemCLIP
+from .vit import StudyEncoder, normalised, repeated, sine_grid
+
+MAX_CACHED_BYTES = 8 << 30  # that one run adds
+_POSITION_SHARE = 0.5
+
+
+class FrozenEncoder(Stored, nn.Module):
+    """Each series goes through `encoder` alone. A linear map of the chosen layers' outputs gives the tokens.
+
+    Args:
+        layers: counted from 1. Middle layers hold texture, and the last what belongs together.
+        dropout: the share of those outputs' channels that a study goes without in a training step.
+        cache_dir: keeps each series' outputs, which pays if augmentation has few outcomes, as a mirror has.
+            It is not stored in the model.
+    """
+
+    position: Tensor
+
+    def __init__(
+        self,
+        encoder: StudyEncoder,
+        layers: Sequence[int],
+        embedding: int = 512,
+        dropout: float = 0.0,
+        cache_dir: PathLike | None = None,
+    ) -> None:
+        super().__init__()
+        if not layers or not set(layers) <= set(range(1, len(encoder.blocks) + 1)) or not 0 <= dropout < 1:
+            raise ValueError(
+                f"expected layers from 1 to {len(encoder.blocks)} and a dropout from 0 to below 1, "
+                f"found {layers} and {dropout}"
+            )
+        if encoder.histogram is not None or encoder.series_names is not None:
+            raise ValueError("a frozen encoder needs pretrained weights; set histogram_bins to 0, series_names to null")
+        self.encoder, self.layers, self.embedding = encoder.requires_grad_(False), sorted(set(layers)), embedding
+        self.grid, self.patch_shape = encoder.grid, encoder.patch_shape
+        self.dropout, self.cache_dir = dropout, cache_dir
+        self.projection = nn.Linear(len(self.layers) * encoder.stem.out_features, embedding)
+        self.register_buffer("position", _POSITION_SHARE * sine_grid(self.grid, embedding))
+        self._weights, self._written = b"", 0
+        self.register_load_state_dict_post_hook(_forget)
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "cache_dir": None}
+
+    def forward(self, batch: StudyBatch) -> Embeddings:
+        if (batch.grid, batch.patches.shape[1:]) != (self.grid, self.patch_shape):
+            raise ValueError(f"expected {self.grid} patches of {self.patch_shape}; give the loader the same sizes")
+        lengths, counts = [series.length for series in batch.series], [len(study.series) for study in batch.studies]
+        outputs = list(map(self._outputs, batch.patches.split(lengths), batch.cells.split(lengths)))
+        features = torch.cat(outputs).to(self.position)
+        if self.training and self.dropout:
+            randoms = (np.random.default_rng(derived_seed(study.step_seed(), "channels")) for study in batch.studies)
+            kept = np.stack([random.random(features.shape[1]) >= self.dropout for random in randoms])
+            factors = torch.from_numpy(kept / (1 - self.dropout)).to(features)
+            features *= repeated(factors, [length + count for length, count in zip(batch.lengths, counts, strict=True)])
+        pieces = self.projection(features).split([size for length in lengths for size in (1, length)])
+        tokens = torch.cat(pieces[1::2]) + self.position[batch.cells]
+        own = zip(torch.cat(pieces[::2]).split(counts), tokens.split(batch.lengths), strict=True)
+        studies = torch.stack([summaries.mean(0) + patches.mean(0) for summaries, patches in own])
+        return Embeddings(studies, tokens, batch.lengths)
+
+    def _outputs(self, patches: Tensor, cells: Tensor) -> Tensor:
+        if self.cache_dir is None:
+            return self._encode(patches, cells)
+        self._weights = self._weights or _digest(torch.tensor(self.layers), *self.encoder.state_dict().values())
+        path = Path(str(self.cache_dir), "features", self._weights.hex(), f"{_digest(patches, cells).hex()}.npy")
+        if path.exists():
+            try:
+                return torch.from_numpy(np.load(path)).to(patches.device)
+            except (ValueError, EOFError):
+                warnings.warn(f"cache entry {path} is damaged and will be made again", stacklevel=2)
+        outputs = self._encode(patches, cells)
+        self._written += outputs.nbytes
+        if self._written > MAX_CACHED_BYTES:
+            warnings.warn(f"the features outgrow {MAX_CACHED_BYTES >> 30} GiB; the rest are not cached", stacklevel=2)
+        else:
+            with replacing(path, "wb") as file:
+                np.save(file, outputs.cpu().numpy())
+        return outputs
+
+    @torch.no_grad()
+    def _encode(self, patches: Tensor, cells: Tensor) -> Tensor:
+        """(1 + patches, features), the summary first. Rounded as in the cache, so that a cache changes nothing."""
+        vit, outputs = self.encoder, []
+        with torch.autocast(patches.device.type, enabled=False):
+            x = vit.stem(normalised(patches, vit.position.dtype).flatten(1)) + vit.position[cells]
+            x = torch.cat([vit.summary[None], x])
+            for number, block in enumerate(vit.blocks[: self.layers[-1]], 1):
+                x = block(x, [len(x)])
+                outputs += [vit.norm(x)] if number in self.layers else []
+            features = torch.cat(outputs, 1)
+            return F.layer_norm(features, features.shape[1:]).half()
+
+
+def with_feature_cache(network: ItemCLIP, cache_dir: PathLike) -> ItemCLIP:
+    """Lets a loaded model use a cache, for evaluating many models that share their frozen encoder."""
+    if isinstance(network.vision, FrozenEncoder):
+        network.vision.cache_dir = cache_dir
+    return network
+
+
+def _digest(*tensors: Tensor) -> bytes:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    return digest.digest()[:16]
+
+
+def _forget(encoder: FrozenEncoder, _: object) -> None:
+    encoder._weights = b""
