@@ -88,8 +88,8 @@ class Tagger:
             site = label is not None and self.taxonomy.types[label[0]].get("site")
             if denied[start] and not site and not _DENIES_WHAT_FOLLOWS.fullmatch(phrase[0]):
                 # "No well-defined mass" says nothing of a margin, as "not well-defined" does.
-                about_the_word = label is None or tokens[max(0, start - 2) : start] in (["not", "well"], ["not"])
-                label = opposite if about_the_word or tokens[start - 1] in ("not", "non") else None
+                negated = {"not", "non"}.intersection(tokens[max(0, start - 2) : start])
+                label = opposite if label is None or negated else None
             if label is not None:
                 yield label
             start += len(phrase)

@@ -8,7 +8,10 @@ from typing import Any
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 
+from ..reports.lexicon import NEUTRAL, kinds_of, pattern
 from .study import Data
+
+_TAKES_BACK = pattern("no|not|none|nil|negative|absent|resolved|normal")
 
 
 def joined(findings: Sequence[str]) -> str:
@@ -47,8 +50,8 @@ class DiverseSamplingd(RandomizableTransform, MapTransform):
 class RandShortend(RandomizableTransform, MapTransform):
     """With probability `prob`, a finding loses the detail after its colon: "Skin thickening: 4 mm."
 
-    A model then also learns the plain statement, which is what a prompt asks. It is for findings whose head is
-    true alone, and so not for those that begin with a site: "Left breast: cyst."
+    A model then also learns the plain statement, which is what a prompt asks. A head that only names a site or a
+    property keeps its detail ("Left breast: cyst"), and so does one that the detail denies ("Cyst: none").
     """
 
     def __init__(self, keys: KeysCollection = "findings", prob: float = 0.7) -> None:
@@ -59,4 +62,6 @@ class RandShortend(RandomizableTransform, MapTransform):
         return {**data, **{key: [self._shortened(text) for text in data[key]] for key in self.keys}}
 
     def _shortened(self, text: str) -> str:
-        return joined([text.partition(": ")[0]]) if ": " in text and self.R.rand() < self.prob else text
+        head, _, detail = text.partition(": ")
+        true_alone = detail and not kinds_of(head) <= NEUTRAL and not _TAKES_BACK.search(detail.lower())
+        return joined([head]) if true_alone and self.R.rand() < self.prob else text

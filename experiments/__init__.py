@@ -1,0 +1,1 @@
+"""Result tables: `python -m experiments TABLE --dataset_dir D --output_dir O`."""
