@@ -46,7 +46,14 @@ def test_a_plain_loop_learns_and_its_encoder_starts_a_classifier(data, tmp_path)
 
 
 def test_a_swin_from_the_config_starts_a_segmentation(data, tmp_path):
-    settings = {"image_shape": [32, 32, 64], "patch": [8, 8, 8], "epochs": 1, "val_split": None, "embedding": 16}
+    settings = {
+        "image_shape": [32, 32, 64],
+        "patch": [8, 8, 8],
+        "epochs": 1,
+        "train_split": "val",
+        "val_split": None,
+        "embedding": 16,
+    }
     settings |= {"backbone": "SwinUNETR", "backbone_arguments": ARGUMENTS["SwinUNETR"]}
     tiny.run_bundle("head_ct", "train", "small", "backbone", dataset_dir=data, output_dir=tmp_path, **settings)
     counts = Counter(label for record in select(read_manifest(data), "train") for label in record.masks)

@@ -26,10 +26,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:no word of", "ignore:parsing con
 NAMES = ["brain_mri", "chest_ct", "head_ct", "ultrasound"]
 # Every kind of part between them: series names, air, a histogram, windows as series, slabs and BERT.
 SETTINGS = {
-    "brain_mri": {"image_shape": [4, 24, 24], "patch": [4, 4, 4]},
+    "brain_mri": {"image_shape": [4, 24, 24], "patch": [4, 4, 4], "depth": 1},
     "chest_ct": {"image_shape": [16, 32, 32], "spacing": [19, 14, 14]},
-    "head_ct": {"image_shape": [8, 24, 24], "channels": 1},
-    "ultrasound": {"image_shape": [1, 32, 32]},
+    "head_ct": {"image_shape": [4, 16, 16], "channels": 1, "air": None, "histogram_bins": 0},
+    "ultrasound": {"image_shape": [1, 32, 32], "depth": 1},
 }
 CARD = ["--data-source", "Phantoms", "--data-license", "CC0"]
 
@@ -94,6 +94,9 @@ def test_workflows_have_the_zoos_properties(name, runs, tmp_path):
         ):
             workflow.initialize()
             assert workflow.check_properties() == []
+        batch = workflow.dataset[0]
+        with torch.no_grad():
+            assert workflow.inferer(batch, workflow.network_def).shape == (1, len(workflow.inferer.labels))
 
 
 @pytest.mark.parametrize("name", NAMES)

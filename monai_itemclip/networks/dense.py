@@ -15,6 +15,7 @@ from monai.data import MetaTensor
 from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
+from ..structures import Shape
 from ..transforms import Windowd
 from .adapter import BackboneAdapter, unpatched
 from .vit import _STEM_SHARE, MEAN, STD, StudyEncoder
@@ -28,6 +29,9 @@ class ImageEncoder(nn.Module):
         scans: the name of each scan of a study, in the order of the channels. A CT's windows follow from the loader.
     """
 
+    vision: Any
+    grid: Shape
+    patch_shape: Shape
     neighbours: Tensor
 
     def __init__(self, vision: nn.Module, loader: StudyLoader, scans: Sequence[str] = ("",)) -> None:
@@ -36,13 +40,13 @@ class ImageEncoder(nn.Module):
             raise ValueError(f"expected a StudyEncoder or a BackboneAdapter, found {type(vision).__name__}")
         if isinstance(scans, str) or not scans:
             raise ValueError(f'expected a list of scans\' names, such as ["AX_T1", "AX_FLAIR"], found {scans!r}')
-        self.vision: Any = vision
+        self.vision = vision
         self.grid, self.patch_shape, self.air = self.vision.grid, self.vision.patch_shape, loader.air
         self.scans, self.series = list(scans), [name for scan in scans for name in _series_of(scan, loader)]
         sides = (count * size for count, size in zip(self.grid, self.patch_shape[1:], strict=True))
         self.input_shape = (len(self.series) * self.patch_shape[0], *sides)
         offsets = torch.cartesian_prod(*[torch.arange(-1, 2)] * 3).abs().sum(1)
-        neighbours = (offsets <= 1).view(1, 1, 3, 3, 3).to(self.vision.projection.weight)
+        neighbours = (offsets <= 1).view(1, 1, 3, 3, 3).to(next(vision.parameters()))
         self.register_buffer("neighbours", neighbours, persistent=False)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -134,7 +138,7 @@ def dense_body(brightest: Tensor, air: float, neighbours: Tensor) -> Tensor:
     Air is followed for twice the sum of the grid's sides. A maze that is longer gives NaN, not a wrong body.
     """
     tissue, lit = (brightest > math.floor(air)).to(brightest), (brightest > 0).to(brightest)
-    outside, field, faces = 1 - tissue, 1, []
+    outside, field, faces = 1 - tissue, tissue * 0 + 1, []
     for axis in (1, 2, 3):
         outside = outside * (1 - _between(tissue, axis))
         span = _between(lit.amax([other for other in (1, 2, 3) if other != axis], keepdim=True), axis)

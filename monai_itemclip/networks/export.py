@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
 from ..settings import describe
+from ..structures import Embeddings
 from .cross_attention import attention_weights
 from .dense import ImageEncoder
 from .itemclip import ItemCLIP
@@ -117,6 +118,10 @@ class FixedPrompts(_Scorer):
         result = super().load_state_dict(state_dict, strict, assign)
         self.fix(self.network)
         return result
+
+    def similarity(self, embeddings: Embeddings, texts: Tensor) -> Tensor:
+        """So that a bundle's `inferer` takes this in place of the packed network."""
+        return self.network.similarity(embeddings, texts)
 
     def packed(self, image: Tensor) -> Tensor:
         """The same scores from the packed network, to check an export against."""

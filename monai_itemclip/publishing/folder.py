@@ -80,7 +80,8 @@ def _add_model(
         raise ValueError(f"a config would read one of the scans' names {scans} as code; drop its $, @ or %")
     configs = draft / "configs"
     scans = scans or json.loads((configs / "inference.json").read_bytes())["export_scans"]
-    fixed = FixedPrompts(network, loader, read_prompts(prompts or configs / "export_prompts.json"), scans)
+    labels = None if prompts else network.settings().get("prompts")  # a classifier can score nothing else
+    fixed = FixedPrompts(network, loader, labels or read_prompts(prompts or configs / "export_prompts.json"), scans)
 
     image = torch.zeros(1, *fixed.input_shape)
     half = image[..., : image.shape[-1] // 2]  # the other half is air
