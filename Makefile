@@ -20,8 +20,7 @@ demo: install
 	$(BIN)/monai-itemclip phantoms head_ct $(DEMO)/data --studies 800 --seed 0
 	$(RUN) "['$(CONFIGS)/train.json', '$(CONFIGS)/small.json']"
 	$(RUN) $(CONFIGS)/evaluate.json --model $(DEMO)/output/model.pt
-	$(BIN)/monai-itemclip ask $(DEMO)/output/model.pt $(DEMO)/data/studies/head_ct_0_00000/AX.nii.gz \
-		--prompts $(DEMO)/data/prompts.json --out $(DEMO)/ask
+	$(RUN) $(CONFIGS)/inference.json --model $(DEMO)/output/model.pt --split test --outputs pages
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -67,10 +67,10 @@ def test_a_manifest_as_people_write_it_reads_like_a_clean_one(tmp_path):
         "Study": 7,
         "SERIES": [{"Path": "7.nii", "name": None}],
         "split": "Validation",
-        "findings": "x ",
+        "findings": "x\u00a0",
         "patient": None,
     }
-    messy |= {"labels": {"x": "Yes", "y": False, "z": None}, "normal": "false"}
+    messy |= {"labels": {"x": "Yes", "y": False, "z": None, "w": "N/A"}, "normal": "false"}
     (tmp_path / "manifest.jsonl").write_bytes(json.dumps(messy).encode("utf-8-sig") + b"\r\n\r\n")
     assert data.read_manifest(tmp_path) == clean
 

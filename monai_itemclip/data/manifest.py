@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
+import functools
+import gc
 import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..files import PathLike, replacing
+from ..readers.tables import parse_label
 from ..records import SPLITS, Record, SeriesSource
 
 MAX_FILE_BYTES = 4 << 30
@@ -21,8 +25,6 @@ MAX_TEXT_LENGTH = 10_000
 _FIELDS = {field.name for field in dataclasses.fields(Record)} - {"origin"}
 _SERIES_FIELDS = {field.name for field in dataclasses.fields(SeriesSource)}
 _SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "valid": "val", "validation": "val"}
-_TRUTH = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "no": 0}
-_UNKNOWN = ("", "none", "nan")
 
 
 def read_manifest(path: PathLike) -> list[Record]:
@@ -32,6 +34,19 @@ def read_manifest(path: PathLike) -> list[Record]:
     return records
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Rows hold no cycles, and looking for some among a million new objects takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     """The rows that can be read, and what is wrong with the manifest."""
     path = _in_folder(path, "manifest.jsonl")
@@ -39,11 +54,14 @@ def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     records: list[Record] = []
     problems: list[str] = []
     extra: set[str] = set()
+    if (text := _text(path)).lstrip().startswith("["):
+        raise ValueError(f"{path} is one JSON list; write one JSON object on each line, without brackets or commas")
+    origin_prefix = f"{path} line "
     # Not splitlines: it also breaks at characters that JSON allows inside a string.
-    for number, line in enumerate(_text(path).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
-        where = origin = f"{path} line {number}"
+        where = origin = origin_prefix + str(number)
         try:
             row = _lower_keys(_DECODER.decode(line), "a row")
             where += f", study {row['study']!r}" if "study" in row else ""
@@ -169,7 +187,8 @@ def _object(value: Any, what: str) -> dict[str, Any]:
 
 
 def _lower_keys(value: Any, what: str) -> dict[str, Any]:
-    return _no_repeats([(key.strip().lower(), item) for key, item in _object(value, what).items() if item is not None])
+    names = _names(tuple(_object(value, what)), True)
+    return {name: item for name, item in zip(names, value.values(), strict=True) if item is not None}
 
 
 def _name(value: Any, what: str) -> str:
@@ -182,14 +201,27 @@ def _texts(value: Any, what: str) -> tuple[str, ...]:
     texts = [value] if isinstance(value, str) else value
     if not isinstance(texts, list) or not all(isinstance(text, str) and len(text) <= MAX_TEXT_LENGTH for text in texts):
         raise _unexpected(what, f"a list of texts of up to {MAX_TEXT_LENGTH} characters", value)
-    return tuple(dict.fromkeys(filter(None, map(str.strip, texts))))
+    return tuple(dict.fromkeys(filter(None, (" ".join(text.split()) for text in texts))))
 
 
 def _truth(value: Any, what: str) -> int | None:
-    word = str(value).strip().lower()
-    if word not in _TRUTH and word not in _UNKNOWN:
-        raise _unexpected(what, "1, 0, true, false or null", value)
-    return _TRUTH.get(word)
+    try:
+        return None if value is None else parse_label(str(value))
+    except ValueError as error:
+        raise _unexpected(what, "1, 0, true, false or null", value) from error
+
+
+def _labels(given: dict[str, Any]) -> dict[str, int]:
+    truths = list(given.values())
+    if set(map(type, truths)) - {int} or set(truths) - {0, 1}:
+        truths = [_truth(value, repr(label)) for label, value in given.items()]
+    return {label: truth for label, truth in zip(_names(tuple(given)), truths, strict=True) if truth is not None}
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(keys: tuple[str, ...], lower: bool = False) -> tuple[str, ...]:
+    """Row after row has the same keys, so they are cleaned once and their strings are shared."""
+    return tuple(_no_repeats([(key.strip().lower() if lower else key.strip(), None) for key in keys]))
 
 
 def _path(value: Any, folder: str, what: str) -> str:
@@ -224,11 +256,7 @@ def _record(row: dict[str, Any], folder: str, origin: str) -> Record:
         split=_SPLIT_NAMES[split.lower()] if split else None,
         findings=_texts(row.get("findings", []), '"findings"'),
         normal=bool(_truth(row.get("normal", False), '"normal"')),
-        labels={
-            label.strip(): truth
-            for label, value in labels.items()
-            if (truth := value if type(value) is int and 0 <= value <= 1 else _truth(value, repr(label))) is not None
-        },
+        labels=_labels(labels),
         masks={label.strip(): _path(path, folder, f"mask {label!r}") for label, path in masks.items()},
         attributes={kind: list(_texts(names, f"attribute {kind!r}")) for kind, names in attributes.items()},
         source=source,

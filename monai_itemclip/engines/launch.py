@@ -28,7 +28,7 @@ def start_bundle() -> None:
         return
     if not os.environ.get("ITEMCLIP_TRACEBACK"):
         sys.excepthook = _print_short
-    config, folder = workflow.parser.config, Path(workflow.config_root_path)
+    config, folder = workflow.parser.get(), Path(workflow.config_root_path)
     files = {name: folder / f"{name}.json" for name in ("train", "evaluate", "inference")}
     shipped = {name: json.loads(path.read_bytes()) for name, path in files.items() if path.is_file()}
     training = shipped.get("train", {})
@@ -61,7 +61,7 @@ def checked_settings(config: dict[str, Any], defaults: dict[str, Any], others: d
         remedy = f"did you mean {near[0]!r}?" if near else "the names are at the top of the config file"
         problems.append(f"nothing reads the setting {name!r}; {remedy}")
 
-    corrections = {}
+    corrections: dict[str, Any] = {}
     for name in config.keys() & defaults.keys() - _ENTRIES:
         value, default = config[name], defaults[name]
         if isinstance(value, str) and value.lower() in _WORDS:

@@ -24,6 +24,8 @@ class TextEncoder(Stored, nn.Module):
     Build it with `pretrained_text_encoder`. A frozen one encodes each text once a run.
     """
 
+    transformer: Any
+
     def __init__(
         self,
         config: Mapping[str, Any],
@@ -33,7 +35,7 @@ class TextEncoder(Stored, nn.Module):
         max_tokens: int = 256,
         lower_case: bool = False,
         frozen: bool = False,
-        transformer: nn.Module | None = None,
+        transformer: Any = None,
     ) -> None:
         super().__init__()
         if pooling not in ("first", "mean"):
@@ -43,7 +45,7 @@ class TextEncoder(Stored, nn.Module):
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(max_tokens)
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a report is text
-        self.transformer: Any = _untrained(config) if transformer is None else transformer
+        self.transformer = _untrained(config) if transformer is None else transformer
         if getattr(self.transformer, "pooler", None) is not None:
             self.transformer.pooler = None  # never used, and DDP stops at a parameter without a gradient
         self.transformer.requires_grad_(not frozen)
@@ -76,7 +78,7 @@ class TextEncoder(Stored, nn.Module):
     def _encode(self, texts: Sequence[str]) -> Tensor:
         encodings = [self.tokenizer.encode(text.lower() if self.lower_case else text) for text in texts]
         if any(encoding.overflowing for encoding in encodings):
-            limit = self.tokenizer.truncation["max_length"]
+            limit = max(map(len, encodings))
             warnings.warn(f"a text is longer than {limit} tokens and is cut there; split it up", stacklevel=2)
         order = sorted(range(len(texts)), key=lambda index: -len(encodings[index]))
         device, pad = self.projection.weight.device, self.transformer.config.pad_token_id or 0
@@ -123,7 +125,7 @@ def plain_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if not key.startswith("_") and key not in unsafe}
 
 
-def _untrained(config: Mapping[str, Any]) -> nn.Module:
+def _untrained(config: Mapping[str, Any]) -> Any:
     from transformers import AutoConfig, AutoModel
 
     return AutoModel.from_config(

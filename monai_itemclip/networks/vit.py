@@ -120,7 +120,8 @@ class StudyEncoder(Stored, nn.Module):
 
         summaries, patches = _parted(x, groups)
         out = self.projection(self.norm(torch.cat([*summaries, *patches])))
-        return Embeddings(*out.split([len(batch), len(batch.patches)]), batch.lengths)
+        studies, tokens = out.split([len(batch), len(batch.patches)])
+        return Embeddings(studies, tokens, batch.lengths)
 
     def _survival(self, batch: StudyBatch) -> Tensor | None:
         """Drop path's factors, (layers, studies, 2), drawn from each study's own seed."""

@@ -92,7 +92,7 @@ class CheckHounsfieldd(SeriesTransform):
             return
         if modality not in ("", "CT"):
             raise ValueError(f"{path}: expected CT, found {modality}. Use the bundle or model for that modality.")
-        values = series.as_tensor().numpy()[(0, *(slice(None, None, max(1, n // 48)) for n in series.shape[1:]))]
+        values = series.as_tensor().numpy()[0][tuple(slice(None, None, max(1, n // 48)) for n in series.shape[1:])]
 
         def share(low: float, high: float) -> float:
             return float(np.mean((values >= low) & (values <= high)))
