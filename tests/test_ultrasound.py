@@ -142,10 +142,8 @@ def test_sampled_texts_are_made_of_the_findings():
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ultrasound")
     write_phantoms("ultrasound", folder, 30, 0)
-    everything = {"graph": True, "contrastive_weight": 1.0, "semantic_weight": 1.0}
-    tiny.run_bundle(
-        "ultrasound", "train", "small", dataset_dir=folder, output_dir=folder / "run", **QUICK, **everything
-    )
+    paths = {"dataset_dir": folder, "output_dir": folder / "run"}
+    tiny.run_bundle("ultrasound", "train", "small", "ultrasound_clip", **paths, **QUICK)
     return folder
 
 
