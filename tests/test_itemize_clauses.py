@@ -311,3 +311,17 @@ def test_only_the_abnormal_clause_is_kept(case):
     (item,) = itemize(report)
     assert all(words in item for words in kept.split(", ")), item
     assert not any(words in item for words in gone.split(", ")), item
+
+
+@pytest.mark.parametrize(
+    ("report", "item"),
+    [
+        ("Interval resolution of the right effusion; the left persists.", "effusion: the left persists."),
+        ("The right pneumothorax has resolved; the left is unchanged.", "pneumothorax: the left is unchanged."),
+        ("No hydronephrosis on the right; moderate on the left.", "hydronephrosis: moderate on the left."),
+        ("The right effusion has resolved. The left one persists.", "effusion: The left one persists."),
+        ("No right effusion. The left kidney is small.", "The left kidney is small."),
+    ],
+)
+def test_a_clause_about_the_other_side_gets_its_finding_back(report, item):
+    assert itemize(report) == [item]

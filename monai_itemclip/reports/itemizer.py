@@ -24,6 +24,11 @@ _TITLE = pattern(r"ultrasound|us|usg|sonogra\w+|ultrasonogra\w+|doppler|duplex|m
 _ELSEWHERE = pattern(
     r"see (?:the )?(?:addendum|[a-z ]{0,20}report)|non-?diagnostic|(?:report|addendum) (?:is )?(?:pending|to follow)"
 )
+_ELLIPTICAL = re.compile(
+    r"(?:(?:the|a|an|that|it|one|there|is|has|but|on|in|left|right|side|sided|still|now|only|present|seen|persists?"
+    r"|remains?|unchanged|stable|new|larger|smaller|increased|decreased|tiny|trace|minimal|small|mild|moderate|large"
+    r"|severe|mm|cm|[\d.]+)(?: |$))+"
+)
 
 
 def itemize(text: str) -> list[str]:
@@ -68,7 +73,7 @@ def _collect(sentences: list[Sentence], readings: list[Reading]) -> tuple[list[s
         items = findings if sentence.section == "findings" else impressions
         if sentence.opens_paragraph:
             topic, before, follows_item = "", "", False
-        found = reading.finding
+        found = _with_subject(reading.finding, sentence.text, before)
         pronoun = _PRONOUN.match(found.lower()) and not kinds_of(found) & {Kind.SIDE, Kind.ORGAN}
         if pronoun and follows_item and len(items[-1]) < 1000:
             items[-1] += f" {found}"
@@ -89,6 +94,17 @@ def _collect(sentences: list[Sentence], readings: list[Reading]) -> tuple[list[s
         if kinds & {Kind.SIDE, Kind.ORGAN}:
             topic = _topic(sentence.text) if Kind.SIDE in kinds else ""
     return findings, impressions
+
+
+def _with_subject(finding: str, sentence: str, before: str) -> str:
+    """Name what "small on the left" leaves unsaid after "no effusion on the right"."""
+    if len(sides := sides_of(finding)) != 1 or not _ELLIPTICAL.fullmatch(" ".join(words_of(finding))):
+        return finding
+    for earlier in (sentence.partition(finding.rstrip("."))[0], before):
+        named = [word for word in words_of(earlier) if kind_of(word) is Kind.FINDING]
+        if named and sides_of(earlier) - sides:
+            return f"{named[-1]}: {finding}"
+    return finding
 
 
 def _concludes(sentence: Sentence) -> bool:
