@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import itertools
 import json
 import random
 
@@ -116,8 +117,11 @@ def test_attribute_accuracy_and_recall():
 
 
 def test_a_frozen_encoder_s_cache_changes_nothing_and_follows_the_weights(tmp_path):
+    runs = itertools.count()
+
     def built(seed, cache_dir):
         vit = tiny.network(seed=seed, series_names=None).vision
+        vit.projection.weight.data.fill_(next(runs))  # unused, and different in each run
         return networks.FrozenEncoder(vit, [1, 3], 16, 0.3, cache_dir)
 
     batch = tiny.random_batch(3)

@@ -82,7 +82,10 @@ class FrozenEncoder(Stored, nn.Module):
     def _outputs(self, patches: Tensor, cells: Tensor) -> Tensor:
         if self.cache_dir is None:
             return self._encode(patches, cells)
-        self._weights = self._weights or _digest(torch.tensor(self.layers), *self.encoder.state_dict().values())
+        if not self._weights:
+            # The ViT's own projection is unused, and is drawn afresh by each run.
+            used = [values for name, values in self.encoder.state_dict().items() if name != "projection.weight"]
+            self._weights = _digest(torch.tensor(self.layers), *used)
         path = Path(str(self.cache_dir), "features", self._weights.hex(), f"{_digest(patches, cells).hex()}.npy")
         if path.exists():
             try:
