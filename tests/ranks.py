@@ -27,6 +27,7 @@ SHARES = {1: [0, 7], 2: [0, 2, 7], 3: [0, 6, 6, 7]}  # the middle one of three r
 
 
 def gradients(method, bert, token_budget):
+    torch.manual_seed(0)
     network, loss = METHODS[method](bert)
     network.double().train()
     start, stop = SHARES[distributed.ranks()][distributed.rank() :][:2]
