@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import difflib
 import functools
-import gc
 import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +32,6 @@ def read_manifest(path: PathLike) -> list[Record]:
     return records
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Rows hold no cycles, and looking for some among a million new objects takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
 def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     """The rows that can be read, and what is wrong with the manifest."""
     path = _in_folder(path, "manifest.jsonl")
@@ -56,12 +41,11 @@ def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     extra: set[str] = set()
     if (text := _text(path)).lstrip().startswith("["):
         raise ValueError(f"{path} is one JSON list; write one JSON object on each line, without brackets or commas")
-    origin_prefix = f"{path} line "
     # Not splitlines: it also breaks at characters that JSON allows inside a string.
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
-        where = origin = origin_prefix + str(number)
+        where = origin = f"{path} line {number}"
         try:
             row = _lower_keys(_DECODER.decode(line), "a row")
             where += f", study {row['study']!r}" if "study" in row else ""
