@@ -49,7 +49,7 @@ def test_scans_of_several_kinds_need_a_choice(tmp_path, heads, capsys):
 
 def test_training_finds_the_cache_filled(heads, tmp_path, monkeypatch, capsys):
     assert default_cache_dir(heads, tmp_path) == str(tmp_path / "cache")
-    assert main(["check", str(heads), "--config_file", *SMALL]) == 0
+    assert main(["check", str(heads), "--config_file", str(SMALL)]) == 0  # as training takes them
     assert "Opened 3 of 3 studies. Problems: 0." in capsys.readouterr().out and (heads / "contact_sheet.png").exists()
     records, loader = read_manifest(heads), bundle_loader(None, SMALL)
     expected = loader(records[0].series)

@@ -127,7 +127,8 @@ def test_what_does_not_match_is_listed(export, capsys):
     for said in ("but one has '007100'", "007101", "007102", "several patients", "White_7_2 is truncated", "007111"):
         assert said in left_out(export)
     assert "localizer" in left_out(export) and "single position" in left_out(export)
-    assert "left out" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "left out" in said and " 3  a localizer" in said
 
 
 def test_a_series_without_the_accession_number_stays_in_its_study(export):
@@ -189,6 +190,45 @@ def test_nifti_by_folder_or_file_name_with_separate_labels(tmp_path):
     assert (first.labels, second.labels) == ({}, {"brain_mass": 1})
     assert "both x/03 and y/03" in left_out(tmp_path)
     assert [record.labels for record in run(tmp_path, "--labels", labels, table=None)] == [{"brain_mass": 1}]
+
+
+def test_labels_of_several_tables_add_up(export):
+    first = write_table(export / "a.csv", [["007100", 1, 1], ["007101", 0, 1]], ["Accession", "Mass", "Cyst"])
+    second = write_table(export / "b.csv", [["007100", 1, 1], ["007101", 1, 0]], ["Accession", "Bulla", "Cyst"])
+    expected = {0: {"Mass": 1, "Cyst": 1, "Bulla": 1}, 1: {"Mass": 0, "Bulla": 1}}
+    records = run(export, "--labels", first, second)
+    assert [record.labels for record in sorted(records, key=number_of)[:2]] == [
+        {"Effusion": number} | labels for number, labels in expected.items()
+    ]
+    assert "label 'Cyst' of '007101': the tables of labels differ" in left_out(export)
+    records = run(export, "--labels", first, second, table=None)
+    assert {number_of(record): record.labels for record in records} == expected
+
+
+def test_a_tables_own_numbering_joins_nothing(export):
+    header = ["Study ID", *HEADER]
+    write_table(export / "reports.csv", [[1, *row(0)], [2, *row(1)]], header)
+    labels = write_table(export / "labels.csv", [[1, "007101", 1], [2, "007100", 0]], [*header[:2], "Mass"])
+    assert {number_of(record): record.labels["Mass"] for record in run(export, "--labels", labels)} == {0: 0, 1: 1}
+    more = write_table(export / "more.csv", [[1, *row(2)], [3, *row(3)]], header)
+    assert sorted(map(number_of, run(export, "--reports", export / "reports.csv", more, table=None))) == [1, 3]
+    assert "another table has this id" in left_out(export)
+
+
+def test_labels_alone_from_a_chosen_sheet(export):
+    book = openpyxl.Workbook()
+    for truth, sheet in enumerate([book.active, book.create_sheet("Final")]):
+        sheet.append(["Accession", "Mass"])
+        sheet.append(["007100", truth])
+    book.save(export / "labels.xlsx")
+    (record,) = run(export, "--labels", export / "labels.xlsx", "--sheet", "Final", table=None)
+    assert record.labels == {"Mass": 1}
+
+
+def test_a_patient_whose_id_lost_its_zeros_in_one_row_stays_in_one_split(export):
+    rows = [[*row(number), "00" * (number % 2) + str(50 + number // 2)] for number in range(12)]
+    write_table(export / "reports.csv", rows, [*HEADER, "MRN"])
+    assert len({(number_of(record) // 2, record.patient, record.split) for record in run(export)}) == 6
 
 
 @pytest.mark.parametrize("first_release", [True, False])

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import argparse
 
+from monai_itemclip.publishing import bundle_names, write_bundle
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", help="brain_mri, chest_ct, head_ct or ultrasound")
+    parser.add_argument("name", help=", ".join(bundle_names()))
     parser.add_argument("folder", help="a new or empty folder, which becomes the bundle")
     parser.add_argument("--model", help="a model.pt")
     parser.add_argument("--metrics", help="its evaluation (default: the metrics.json beside it)")
@@ -23,8 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from monai_itemclip.publishing import write_bundle
-
     write_bundle(
         options.name,
         options.folder,

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from monai_itemclip.files import shipped
+from monai_itemclip.publishing import bundle_names
 from monai_itemclip.records import Record
 
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", help="a folder with manifest.jsonl")
-    bundles = sorted(path.parent.name for path in shipped("bundles").glob("*/configs"))
-    parser.add_argument("--bundle", choices=bundles, help="use this bundle's train.json")
+    parser.add_argument("--bundle", choices=bundle_names(), help="use this bundle's train.json")
     parser.add_argument(
         "--config_file", "--config-file", nargs="+", action="extend", default=[], metavar="FILE",
         help="as for training: a train.json and its overlays, or with --bundle only the overlays",
@@ -78,6 +77,13 @@ def run(options: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
+def _config_files(given: str) -> list[str]:
+    """One path, or the "['a.json', 'b.json']" that training takes."""
+    from fire.parser import DefaultParseValue
+
+    return list(map(str, listed)) if isinstance(listed := DefaultParseValue(given), list) else [given]
+
+
 def _loader(options: argparse.Namespace, records: Sequence[Record]) -> tuple[StudyLoader, str, bool]:
     """The loader, what it is in words, and whether a run could use its cache."""
     from monai_itemclip.checking.modality import OTHER_CT, bundle_loader, guess_modality, modality_loader
@@ -88,8 +94,9 @@ def _loader(options: argparse.Namespace, records: Sequence[Record]) -> tuple[Stu
             raise ValueError("a model has its own preprocessing; give --model without --bundle and --config_file")
         return read_model(options.model)[1], f"Preprocessing: that of {options.model}", True
     if options.bundle or options.config_file:
-        names = ", ".join([options.bundle, *options.config_file] if options.bundle else options.config_file)
-        return bundle_loader(options.bundle, options.config_file), f"Preprocessing: {names}", True
+        files = [file for given in options.config_file for file in _config_files(given)]
+        names = ", ".join([options.bundle, *files] if options.bundle else files)
+        return bundle_loader(options.bundle, files), f"Preprocessing: {names}", True
     modality, others = guess_modality(records), "--bundle, --config_file or --model"
     if modality in (None, OTHER_CT):
         cause = "no sampled study could be read" if modality is None else "this CT is not clearly of heads or of chests"

@@ -38,12 +38,16 @@ def run(options: argparse.Namespace) -> int:
     print(f"Indexed {summary.studies.total()} studies of {summary.patients} patients ({splits}) in {options.out}.")
     if summary.labels:
         print(f"Labels: {', '.join(summary.labels)}. Their prompts are in prompts.json.")
+    else:
+        print("No labels, and so no prompts.json: training needs neither, and will keep its last epoch.")
     if summary.left_out:
         print(f"warning: {len(summary.left_out)} reports and scans were left out:", file=sys.stderr)
         for line in summary.left_out[:_SHOWN]:
             print(f"  {line}", file=sys.stderr)
     if summary.skipped_files:
-        print(f"warning: {summary.skipped_files} files are not scans to learn from, and were skipped.", file=sys.stderr)
+        print(f"warning: {summary.skipped_files.total()} files are not scans to learn from:", file=sys.stderr)
+        for reason, count in summary.skipped_files.most_common(_SHOWN):
+            print(f"{count:6}  {reason}", file=sys.stderr)
     if summary.left_out or summary.skipped_files:
         print(f"Each is listed with its reason in {summary.listing}.", file=sys.stderr)
     return 0

@@ -6,12 +6,11 @@ import filecmp
 import itertools
 import json
 import os
-import re
 import shutil
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,13 @@ from ..data.manifest import read_prompts, write_manifest
 from ..files import PathLike, replacing
 from ..readers.files import FILE_LIST, format_of, stem
 from ..readers.series import Skipped
-from ..reports import Columns, StudyReport, read_reports
-from . import layouts, us365k
+from ..reports import Columns
+from . import ct_rate, study_json
 from .join import Match, join
 from .privacy import series_name, without_identifiers
 from .pseudonyms import Pseudonyms
 from .survey import survey
+from .tables import read_tables
 
 PRIVATE = "private"  # the one folder of a data set whose files identify patients
 FRACTIONS = (0.8, 0.1, 0.1)
@@ -36,7 +36,7 @@ class Summary:
     patients: int
     labels: list[str]
     left_out: list[str]  # reports and scans, each with its cause
-    skipped_files: int
+    skipped_files: Counter[str]  # by reason
     listing: Path  # of all that was left out or skipped
 
 
@@ -68,35 +68,23 @@ def index(
         raise NotADirectoryError(f"{root} is not a folder. Give the folder that holds the scans.")
     if fractions is not None and not (len(fractions) == 3 and min(fractions) >= 0 and 0 < sum(fractions) < 1e9):
         raise ValueError(f"Expected three fractions for train, val and test, such as 0.8 0.1 0.1, not {fractions}.")
-    tables = [Path(os.path.abspath(path)) for path in reports]
-    attribute_files = [path for path in map(Path, labels) if us365k.is_attributes(path)]
-    labels = [path for path in labels if Path(path) not in attribute_files]
-    if not tables and not labels:
-        tables = layouts.ct_rate_tables("reports", root) or us365k.caption_files(root)
-    if not tables and not labels:
-        raise ValueError("Give a table of reports with --reports, or of labels alone with --labels.")
     # Whatever can be refused is read before the long search for scans.
     names = Pseudonyms(out / PRIVATE / "ids.json")
     prompts = read_prompts(out) if (out / "prompts.json").exists() else {}
-    columns = columns or Columns()
-    rows, listed = _read_tables(tables, columns if not labels else replace(columns, labels=None), sheet, encoding)
-    if any(re.match(r"(train|valid)_\d+_[a-z]", row.study) for row in rows[:1]):
-        labels = labels or layouts.ct_rate_tables("labels", root, tables)
-        metadata = metadata or layouts.ct_rate_tables("metadata", root, tables)
-    rows, left_out = _with_labels(rows, labels, columns, encoding)
-    for path in attribute_files:
-        rows = us365k.with_attributes(rows, path)
-    corrections = layouts.CtRateMetadata(map(Path, metadata))
+    tables = read_tables(root, reports, labels, metadata, columns or Columns(), sheet, encoding)
 
     found = survey(str(root), workers or min(os.cpu_count() or 1, 16), exclude=str(out / PRIVATE))
-    matches, unmatched = join(rows, found.scans, str(root), found.skipped)
-    left_out += unmatched + [message for _, _, message in found.damaged]
+    matches, unmatched = join(tables.rows, found.scans, str(root), found.skipped)
+    left_out = tables.problems + unmatched + [message for _, _, message in found.damaged]
     studies = []
+    ids = Counter(match.report.study for match in matches)
     for match in matches:
         try:
-            if tables and not match.report.findings and not match.report.normal:
+            if ids[match.report.study] > 1:  # they would share a pseudonym, and its lists of files
+                raise ValueError("another table has this id for other scans. Choose a --study-column that is unique.")
+            if tables.has_reports and not match.report.findings and not match.report.normal:
                 raise ValueError("it is not normal, yet has no findings. List them.")
-            series = _series(match, listed.get(match.report.study), corrections, found.skipped)
+            series = _series(match, tables.series.get(match.report.study), tables.corrections, found.skipped)
             studies.append(_Study(match, series, match.report.split))
         except ValueError as error:
             left_out.append(f"report {match.report.study!r} (line {match.report.line}): {error}")
@@ -108,10 +96,10 @@ def index(
         shown = "".join(f"\n  {line}" for line in left_out[:3] + left_out[3:][-2:])
         raise ValueError(f"No study has both a usable scan and a report. See {listing}.{shown}")
 
-    is_ct_rate = all(layouts.ct_rate_name(study.match) for study in studies)
+    is_ct_rate = all(ct_rate.volume_name(study.match) for study in studies)
     stated = _patients(studies)
     names.add((study.match.report.study for study in studies), stated)
-    fractions = fractions or names.fractions or (layouts.CT_RATE_FRACTIONS if is_ct_rate else FRACTIONS)
+    fractions = fractions or names.fractions or (ct_rate.FRACTIONS if is_ct_rate else FRACTIONS)
     names.split(stated, names.seed if seed is None else seed, fractions)
     names.save()  # first, so that no manifest ever has an id that the mapping lacks
     manifest = sorted((_row(study, names, out) for study in studies), key=lambda row: row["study"])
@@ -120,69 +108,32 @@ def index(
         with replacing(out / "prompts.json") as file:
             json.dump(prompts | new, file, indent=2, ensure_ascii=False)
     _replace_manifest(out, manifest)
-    skipped = sum(map(len, found.skipped.files.values()))
+    skipped = Counter({reason: len(paths) for reason, paths in found.skipped.files.items()})
     return Summary(Counter(row["split"] for row in manifest), len(stated), used, left_out, skipped, listing)
 
 
-def _read_tables(
-    tables: list[Path], columns: Columns, sheet: str | None, encoding: str
-) -> tuple[list[StudyReport], dict[str, list[str]]]:
-    """The reports, and the names of the series for those studies whose file lists them."""
-    rows: list[StudyReport] = []
-    listed: dict[str, list[str]] = {}
-    for path in tables:
-        if studies := layouts.read_study_json(path, alone=len(tables) == 1):
-            rows += [report for report, _ in studies]
-            listed |= {report.study: names for report, names in studies}
-        elif columns == Columns() and us365k.is_captions(path):
-            rows += us365k.read_captions(path, alone=len(tables) == 1)
-        else:
-            rows += read_reports(path, columns, sheet=sheet, encoding=encoding)
-    return rows, listed
-
-
-def _with_labels(
-    rows: list[StudyReport], tables: Sequence[PathLike], columns: Columns, encoding: str
-) -> tuple[list[StudyReport], list[str]]:
-    """Add the labels of separate tables to the reports. Without reports, those tables are the studies."""
-    if rows:
-        columns = Columns(study=columns.study, labels=columns.labels)
-    labelled = [row for path in tables for row in read_reports(path, columns, encoding=encoding, require_text=False)]
-    if not rows:
-        return labelled, []
-    by_key = {key: row.labels for row in labelled if not row.problem for key in row.keys.values()}
-    known = {key for row in rows for key in row.keys.values()}
-    problems = [
-        row.problem or f"labels of {row.study!r} (line {row.line}): no report matches them."
-        for row in labelled
-        if row.problem or known.isdisjoint(row.keys.values())
-    ]
-    extra = (next((by_key[key] for key in row.keys.values() if key in by_key), {}) for row in rows)
-    return [replace(row, labels=row.labels | more) for row, more in zip(rows, extra, strict=True)], problems
-
-
 def _series(
-    match: Match, listed: list[str] | None, corrections: layouts.CtRateMetadata, skipped: Skipped
+    match: Match, listed: list[str] | None, corrections: ct_rate.Metadata, skipped: Skipped
 ) -> list[tuple[list[str], dict[str, Any]]]:
     stored = sorted((each for scan in match.scans for each in scan.series.values()), key=lambda each: each.number)
     if match.scans[0].is_dicom:
         return [(each.files, {"name": without_identifiers(each.name, match) or "image"}) for each in stored]
     paths = [each.files[0] for each in stored]
     if listed is not None:
-        by_name = {layouts.authors_name(path): path for path in paths}
+        by_name = {study_json.series_name(path): path for path in paths}
         if missing := [name for name in listed if name not in by_name]:
             raise ValueError(f"its series {missing} have no file. Add them, or take them out of the JSON.")
         if others := [path for name, path in by_name.items() if name not in listed]:
             skipped.add("a series that the study JSON does not list", *others)
         paths = [by_name[name] for name in listed]
-    if layouts.ct_rate_name(match):
+    if ct_rate.volume_name(match):
         return [([path], {"name": "CT"} | corrections.corrections(path)) for path in paths]
     return [([path], {"name": _file_series_name(path, match)}) for path in paths]
 
 
 def _file_series_name(path: str, match: Match) -> str:
-    if format_of(path) == "tensor" and stem(path) == "img" and layouts.authors_name(path) != match.report.study:
-        return without_identifiers(layouts.authors_name(path), match) or "image"
+    if format_of(path) == "tensor" and stem(path) == "img" and study_json.series_name(path) != match.report.study:
+        return without_identifiers(study_json.series_name(path), match) or "image"
     return series_name(path)
 
 
@@ -191,13 +142,17 @@ def _patients(studies: list[_Study]) -> dict[str, str | None]:
     # A row that names no patient joins the patient that another row names for the same PatientID.
     linked = {s.match.scans[0].patient: s.match.report.patient for s in studies if s.match.report.patient}
     linked.pop("", None)
+    # A spreadsheet may drop the zeros of a patient's id in some rows only, which would make two patients of one.
+    spelt = sorted({(s.match.scans[0].patient, s.match.report.patient or "") for s in studies}, key=lambda s: len(s[1]))
+    whole = {(header, cell.lstrip("0")): cell for header, cell in spelt if header and cell}
     stated: dict[str, str | None] = {}
     unknown = 0
     for study in studies:
         report, scan = study.match.report, study.match.scans[0]
         by_name = scan.patient_name and f"{scan.patient_name} {scan.birth_date}"
-        study.patient = report.patient or linked.get(scan.patient) or scan.patient or by_name
-        if name := layouts.ct_rate_name(study.match):
+        cell = report.patient or linked.get(scan.patient)
+        study.patient = whole.get((scan.patient, cell.lstrip("0")), cell) if cell else scan.patient or by_name
+        if name := ct_rate.volume_name(study.match):
             study.patient = name["patient"]
             study.split = study.split or ("test" if name["split"] == "valid" else None)
         if not study.patient:

@@ -14,7 +14,6 @@ from ..readers.files import stem
 from ..readers.tables import MAX_TABLE_BYTES, read_table
 from ..reports import StudyReport
 
-_SPLITS = {"train": "train", "valid": "val", "val": "val", "test": "test"}
 _TYPES = {
     "Diagnosis": "diagnosis",
     "Body_system_level": "body_system",
@@ -32,7 +31,7 @@ _HEAD = 1 << 16  # bytes that tell what a file is
 
 def caption_files(root: Path) -> list[Path]:
     """The files of captions in the pictures' folder or, failing that, beside it."""
-    near = ([place / f"{name}.jsonl" for name in _SPLITS] for place in (root, root.parent))
+    near = ([place / f"{name}.jsonl" for name in ("train", "valid", "val", "test")] for place in (root, root.parent))
     return next(filter(None, ([path for path in paths if path.is_file() and is_captions(path)] for paths in near)), [])
 
 
@@ -50,11 +49,10 @@ def _starts_with_keys(path: Path, *keys: str) -> bool:
     return all(re.search(rf'"{key}"\s*:'.encode(), head) for key in keys)
 
 
-def read_captions(path: Path, alone: bool) -> list[StudyReport]:
-    """Each sentence of a caption is a finding. The file's name is the split, unless train.jsonl is `alone`."""
+def read_captions(path: Path, split: str | None) -> list[StudyReport]:
+    """Each sentence of a caption is a finding."""
     table = read_table(path, headers=("image", "caption"))
     image, caption = table.column("image"), table.column("caption")
-    split = None if alone and path.stem == "train" else _SPLITS.get(path.stem)
     reports = []
     for row in table.rows:
         name, findings = row.cells[image], tuple(filter(None, _SENTENCE_END.split(row.cells[caption].strip())))

@@ -24,7 +24,7 @@ from .series import Unusable, check_size, decoding
 
 _KEYWORDS = """
     SpecificCharacterSet ImageType SOPClassUID AcquisitionTime AccessionNumber Modality SeriesDescription
-    PatientName PatientID IssuerOfPatientID PatientBirthDate EchoTime InversionTime EchoNumbers TriggerTime
+    PatientName PatientID PatientBirthDate EchoTime InversionTime EchoNumbers TriggerTime
     DiffusionBValue DiffusionGradientOrientation SequenceName StudyInstanceUID SeriesInstanceUID SeriesNumber
     AcquisitionNumber InstanceNumber ImagePositionPatient ImageOrientationPatient TemporalPositionIdentifier
     SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored

@@ -16,8 +16,8 @@ from monai_itemclip.records import SPLITS
 from .columns import TEXT_ROLES, Columns, choose_columns
 from .itemizer import MAX_REPORT_CHARACTERS, itemize
 
-_SPLIT_NAMES = {name: name for name in SPLITS}
-_SPLIT_NAMES |= {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+SPLIT_NAMES = {name: name for name in SPLITS}
+SPLIT_NAMES |= {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 _LIST = re.compile(r"""\[\s*(["'{\[]|\]$)""")  # not "[**Name**]" or "[DATE]", with which a report may start
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
@@ -85,7 +85,7 @@ def _read_row(report: StudyReport, row: Row, columns: Columns) -> StudyReport:
     for identifier in (*report.keys.values(), cells["patient"]):
         if _ROUNDED.fullmatch(identifier):
             raise ValueError(f"a spreadsheet rounded the id {identifier!r}. Export it again with the column as text.")
-    if cells["split"] and cells["split"].casefold() not in _SPLIT_NAMES:
+    if cells["split"] and cells["split"].casefold() not in SPLIT_NAMES:
         raise ValueError(f"{cells['split'][:40]!r} is not a split. Write train, val or test, or leave it empty.")
     findings, normal = _findings(cells) if any(getattr(columns, role) for role in TEXT_ROLES) else ([], False)
     return replace(
@@ -94,7 +94,7 @@ def _read_row(report: StudyReport, row: Row, columns: Columns) -> StudyReport:
         findings=tuple(findings),
         normal=normal,
         labels=_labels(row, columns.labels or ()),
-        split=_SPLIT_NAMES.get(cells["split"].casefold()),
+        split=SPLIT_NAMES.get(cells["split"].casefold()),
         source=cells["source"] or None,
     )
 
