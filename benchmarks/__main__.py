@@ -16,6 +16,8 @@ BENCHMARKS = {
     "load_dicom": ("loading", {"kind": "dicom"}),
     "batch_memory": ("batch_memory", {}),
     "evaluation_memory": ("evaluation_memory", {}),
+    "long_run_memory": ("long_run_memory", {}),
+    "interfaces": ("interfaces", {}),
     "ultrasound_overhead": ("ultrasound_overhead", {}),
 }
 
