@@ -45,6 +45,8 @@ def manifest(folder, *rows):
         ),
         (row("b", series=[{"path": "a.nii"}], split="val"), "line 3, study 'b': file .*a.nii' is in val"),
         (row("b", series=[]), "line 3, study 'b': expected \"series\""),
+        (row("b", series=[{"path": "b.nii", "slope": "NaN"}]), "line 3, study 'b': expected a series' slope"),
+        (row("b", series=[{"path": "b.nii", "spacing": 1}]), "line 3, study 'b': expected a series' spacing"),
         (row("b", split="holdout"), "line 3, study 'b': expected \"split\""),
         (row("b", labels={"x": 2}), "line 3, study 'b': expected 'x' to be 1, 0"),
         (row("b", label={"x": 1}), "line 3, study 'b': unknown field 'label'; rename it to 'labels'"),

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
 import functools
 import json
+import math
 import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import jiter
 
 from ..files import PathLike, replacing
 from ..readers.tables import parse_label
@@ -45,19 +49,18 @@ def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
-        where = origin = f"{path} line {number}"
+        origin, row = f"{path} line {number}", {}
         try:
-            row = _lower_keys(_DECODER.decode(line), "a row")
-            where += f", study {row['study']!r}" if "study" in row else ""
+            row = _fields(_decoded(line), _FIELDS, "a row")
             for name in row.keys() - _FIELDS - extra:
                 if near := difflib.get_close_matches(name, _FIELDS - row.keys(), 1, 0.8):
                     raise ValueError(f"unknown field {name!r}; rename it to {near[0]!r}")
                 extra.add(name)
             records.append(_record(row, folder, origin))
         except json.JSONDecodeError as error:
-            problems.append(f"{where}: {error.msg} at column {error.colno}; write one whole JSON object on each line")
+            problems.append(f"{origin}: {error.msg} at column {error.colno}; write one whole JSON object on each line")
         except (ValueError, RecursionError) as error:
-            problems.append(f"{where}: {error}")
+            problems.append(f"{origin}, study {row['study']!r}: {error}" if "study" in row else f"{origin}: {error}")
     if not records and not problems:
         raise ValueError(f"{path} has no rows; write one JSON object on a line for each study")
     if extra:
@@ -108,7 +111,7 @@ def read_prompts(path: PathLike) -> dict[str, list[str]]:
     path = _in_folder(path, "prompts.json")
     text = _text(path)
     try:
-        labels = _object(_DECODER.decode(text), "the file")
+        labels = _object(_decoded(text), "the file")
         prompts = {label.strip(): list(_texts(texts, f"label {label!r}")) for label, texts in labels.items()}
         if not prompts or not all(prompts.values()) or len(prompts) < len(labels):
             raise ValueError("each label must stand once, with at least one prompt")
@@ -157,7 +160,11 @@ def _no_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_no_repeats)
+def _decoded(text: str) -> Any:
+    try:
+        return jiter.from_json(text.encode(), catch_duplicate_keys=True)
+    except ValueError:  # Python's own parser is slower, but it says better what is wrong
+        return json.JSONDecoder(object_pairs_hook=_no_repeats).decode(text)
 
 
 def _unexpected(what: str, expected: str, value: Any) -> ValueError:
@@ -170,9 +177,13 @@ def _object(value: Any, what: str) -> dict[str, Any]:
     return value
 
 
-def _lower_keys(value: Any, what: str) -> dict[str, Any]:
-    names = _names(tuple(_object(value, what)), True)
-    return {name: item for name, item in zip(names, value.values(), strict=True) if item is not None}
+def _fields(value: Any, known: set[str], what: str) -> dict[str, Any]:
+    """With names in lower case, and without nulls."""
+    if _object(value, what).keys() <= known and None not in value.values():
+        return value
+    return {
+        name: item for name, item in zip(_names(tuple(value), True), value.values(), strict=True) if item is not None
+    }
 
 
 def _name(value: Any, what: str) -> str:
@@ -182,13 +193,17 @@ def _name(value: Any, what: str) -> str:
 
 
 def _texts(value: Any, what: str) -> tuple[str, ...]:
-    texts = [value] if isinstance(value, str) else value
-    if not isinstance(texts, list) or not all(isinstance(text, str) and len(text) <= MAX_TEXT_LENGTH for text in texts):
-        raise _unexpected(what, f"a list of texts of up to {MAX_TEXT_LENGTH} characters", value)
-    return tuple(dict.fromkeys(filter(None, (" ".join(text.split()) for text in texts))))
+    texts = {}
+    for text in value if isinstance(value, list) else [value]:
+        if not isinstance(text, str) or len(text) > MAX_TEXT_LENGTH:
+            raise _unexpected(what, f"a list of texts of up to {MAX_TEXT_LENGTH} characters", value)
+        texts[" ".join(text.split())] = None
+    return tuple(filter(None, texts))
 
 
 def _truth(value: Any, what: str) -> int | None:
+    if isinstance(value, bool):
+        return int(value)
     try:
         return None if value is None else parse_label(str(value))
     except ValueError as error:
@@ -196,15 +211,17 @@ def _truth(value: Any, what: str) -> int | None:
 
 
 def _labels(given: dict[str, Any]) -> dict[str, int]:
-    truths = list(given.values())
-    if set(map(type, truths)) - {int} or set(truths) - {0, 1}:
-        truths = [_truth(value, repr(label)) for label, value in given.items()]
+    if set(map(type, given.values())) <= {int} and set(given.values()) <= {0, 1}:
+        return (
+            given if (names := _names(keys := tuple(given))) == keys else dict(zip(names, given.values(), strict=True))
+        )
+    truths = [_truth(value, repr(label)) for label, value in given.items()]
     return {label: truth for label, truth in zip(_names(tuple(given)), truths, strict=True) if truth is not None}
 
 
 @functools.lru_cache(maxsize=1024)
 def _names(keys: tuple[str, ...], lower: bool = False) -> tuple[str, ...]:
-    """Row after row has the same keys, so they are cleaned once and their strings are shared."""
+    """Row after row has the same keys, so they are cleaned once."""
     return tuple(_no_repeats([(key.strip().lower() if lower else key.strip(), None) for key in keys]))
 
 
@@ -212,38 +229,53 @@ def _path(value: Any, folder: str, what: str) -> str:
     return os.path.join(folder, _name(value, what))
 
 
+def _number(value: Any, what: str) -> float:
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if math.isfinite(number := float(value)):
+            return number if isinstance(value, str) else value  # as written, since it names the cache's entry
+    raise _unexpected(f"a series' {what}", "a finite number", value)
+
+
 def _source(entry: Any, folder: str) -> SeriesSource:
-    fields = _lower_keys(entry, 'a series ({"path", "name"})')
-    if unknown := fields.keys() - _SERIES_FIELDS:
-        raise ValueError(f"a series has the unknown field {min(unknown)!r}; use {', '.join(sorted(_SERIES_FIELDS))}")
-    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    fields = _fields(entry, _SERIES_FIELDS, 'a series ({"path", "name"})')
+    if not fields.keys() <= _SERIES_FIELDS:
+        unknown = min(fields.keys() - _SERIES_FIELDS)
+        raise ValueError(f"a series has the unknown field {unknown!r}; use {', '.join(sorted(_SERIES_FIELDS))}")
     fields["path"] = _path(fields.get("path"), folder, "a series' path")
-    fields["name"] = _name(fields["name"], "a series' name") if fields.get("name", "") != "" else ""
+    fields["name"] = _optional_name(fields.get("name"), "a series' name") or ""
+    for key in ("slope", "intercept"):
+        if key in fields:
+            fields[key] = _number(fields[key], key)
+    if (spacing := fields.get("spacing")) is not None:
+        if not isinstance(spacing, list):
+            raise _unexpected("a series' spacing", "a list of three lengths in mm", spacing)
+        fields["spacing"] = tuple(_number(length, "spacing") for length in spacing)
     return SeriesSource(**fields)
+
+
+def _optional_name(value: Any, what: str) -> str | None:
+    return None if value in (None, "") else _name(value, what)
 
 
 def _record(row: dict[str, Any], folder: str, origin: str) -> Record:
     study = _name(row.get("study"), '"study"')
     if not isinstance(series := row.get("series"), list) or not series:
         raise _unexpected('"series"', 'a list of {"path", "name"}', series)
-    sources = tuple(_source(entry, folder) for entry in series)
-    patient, split, source = (
-        _name(row[key], f'"{key}"') if row.get(key, "") != "" else None for key in ("patient", "split", "source")
-    )
-    if split is not None and split.lower() not in _SPLIT_NAMES:
+    sources = tuple([_source(entry, folder) for entry in series])
+    if (split := _optional_name(row.get("split"), '"split"')) and split.lower() not in _SPLIT_NAMES:
         raise _unexpected('"split"', " or ".join(SPLITS), split)
-    labels, masks, attributes = (_object(row.get(key, {}), f'"{key}"') for key in ("labels", "masks", "attributes"))
+    masks, attributes = _object(row.get("masks", {}), '"masks"'), _object(row.get("attributes", {}), '"attributes"')
     return Record(
         study=study,
         series=sources,
-        patient=patient,
+        patient=_optional_name(row.get("patient"), '"patient"'),
         split=_SPLIT_NAMES[split.lower()] if split else None,
         findings=_texts(row.get("findings", []), '"findings"'),
         normal=bool(_truth(row.get("normal", False), '"normal"')),
-        labels=_labels(labels),
+        labels=_labels(_object(row.get("labels", {}), '"labels"')),
         masks={label.strip(): _path(path, folder, f"mask {label!r}") for label, path in masks.items()},
         attributes={kind: list(_texts(names, f"attribute {kind!r}")) for kind, names in attributes.items()},
-        source=source,
+        source=_optional_name(row.get("source"), '"source"'),
         origin=origin,
     )
 
