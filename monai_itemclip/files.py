@@ -1,8 +1,9 @@
-"""Writing files safely."""
+"""Writing files safely, and finding those that come with the package."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import uuid
 from collections.abc import Iterator
@@ -14,12 +15,14 @@ PathLike = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def replacing(path: PathLike, mode: str = "w", durable: bool = True) -> Iterator[IO[Any]]:
-    """Open a file that takes the place of `path` only once it is complete."""
+    """Open a file that takes the place of `path` only once it is complete, and is no more widely readable."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    opener = functools.partial(os.open, mode=0o666 & (path.stat().st_mode if path.exists() else 0o666))
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
     try:
-        with open(partial, mode) if "b" in mode else open(partial, mode, encoding="utf-8", newline="") as file:
+        with open(partial, mode, opener=opener, **text) as file:
             yield file
             if durable:
                 file.flush()

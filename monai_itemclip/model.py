@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 
 from .data import StudyLoader
 from .files import PathLike
+from .metrics import Calibration
+from .metrics.base import finite
 from .networks import ItemCLIP, autocast, read_model, write_model
 
 if TYPE_CHECKING:
@@ -33,13 +36,19 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.network.bias.device
 
+    @contextlib.contextmanager
+    def inference(self) -> Iterator[None]:
+        """The mode and precision in which the network answers."""
+        with eval_mode(self.network), autocast(self.device, self.precision):
+            yield
+
     def score(self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str]) -> dict[str, float]:
         """{prompt: TCSim}, from -1 to 1. `scan` is a file or a folder, or a list of them that make one study."""
         texts = checked_prompts(prompts)
         batch = self.loader(scan).to(self.device)
-        with eval_mode(self.network), autocast(self.device, self.precision):
+        with self.inference():
             (scores,) = self.network.similarity(self.network.vision(batch), self.network.text(texts))
-        return dict(zip(texts, scores.tolist(), strict=True))
+        return dict(zip(texts, finite(scores).tolist(), strict=True))
 
     def explain(
         self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str] | Mapping[str, Sequence[str]]
@@ -50,7 +59,6 @@ class Model(nn.Module):
         """
         from .engines import ZeroShotInferer  # here, so that scoring alone does not import the engines
         from .explain import Explanation, with_scans
-        from .metrics import Calibration
 
         ensembles = prompts if isinstance(prompts, Mapping) else {text: [text] for text in checked_prompts(prompts)}
         inferer = ZeroShotInferer({label: checked_prompts(ensembles[label]) for label in checked_prompts([*ensembles])})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 import os
 import warnings
@@ -11,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import torch.nn.functional as F
-from monai.networks import eval_mode
 from tqdm import tqdm
 
 from .data import StudyDataset, read_manifest, study_batches
 from .data.manifest import refuse
 from .files import PathLike
+from .metrics.base import finite
 from .model import Model, checked_prompts
-from .networks import autocast
 from .readers.files import extension, format_of, without_clutter
 from .readers.series import Skipped
 from .records import Record, SeriesSource
@@ -43,10 +41,10 @@ class Archive:
     def embed(self) -> tuple[list[str], np.ndarray]:
         """The ids, and the (studies, embedding) global vectors at length 1."""
         studies, vectors = [], []
-        with self._inference():
+        with self.model.inference():
             for names, embeddings in self._encoded():
                 studies += names
-                vectors.append(F.normalize(embeddings.studies.float()).cpu().numpy())
+                vectors.append(F.normalize(finite(embeddings.studies).float()).cpu().numpy())
         return studies, np.concatenate(vectors)
 
     def search(self, prompts: str | Sequence[str], top: int = 10) -> dict[str, list[tuple[str, float]]]:
@@ -54,29 +52,22 @@ class Archive:
         if top < 1:
             raise ValueError(f"expected top to be 1 or more, found {top}")
         best: dict[str, list[tuple[float, str]]] = {prompt: [] for prompt in checked_prompts(prompts)}
-        with self._inference():
+        with self.model.inference():
             texts = self.model.network.text(list(best))
             for names, embeddings in self._encoded():
-                scores = self.model.network.similarity(embeddings, texts).T.tolist()
+                scores = finite(self.model.network.similarity(embeddings, texts)).T.tolist()
                 for heap, own in zip(best.values(), scores, strict=True):
                     for match in zip(own, names, strict=True):
                         (heapq.heappush if len(heap) < top else heapq.heappushpop)(heap, match)
         return {prompt: [(study, score) for score, study in sorted(heap)[::-1]] for prompt, heap in best.items()}
-
-    @contextlib.contextmanager
-    def _inference(self) -> Iterator[None]:
-        with eval_mode(self.model.network), autocast(self.model.device, self.model.precision):
-            yield
 
     def _encoded(self) -> Iterator[tuple[list[str], Embeddings]]:
         self.unreadable = []
         for batch in tqdm(self.batches, "Encoding", disable=None):
             self.unreadable += batch.unreadable
             if len(batch):
-                embeddings = self.model.network.vision(batch.to(self.model.device))
-                if not embeddings.studies.isfinite().all():
-                    raise ValueError(f"{batch.records[0].where}: no finite vector; the model's weights are damaged")
-                yield [record.study for record in batch.records], embeddings
+                studies = [record.study for record in batch.records]
+                yield studies, self.model.network.vision(batch.to(self.model.device))
         if len(self.unreadable) == len(self.records):
             refuse([f"{record.where}: {reason}" for record, reason in self.unreadable])
 

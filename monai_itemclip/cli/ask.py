@@ -16,6 +16,9 @@ from pathlib import Path
 
 from monai_itemclip.records import Record, SeriesSource
 
+from ._running import add_device_argument, chosen_device
+from ._startup import import_monai
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model.pt")
@@ -26,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--together", action="store_true", help="the scans are the series of one study")
     parser.add_argument("--split", default="all", help="of a data set (default: %(default)s)")
     parser.add_argument("--outputs", choices=("heatmaps", "pages", "scores"), help="pages: without the heatmap files")
-    parser.add_argument("--device", help="default: a GPU if there is one")
+    add_device_argument(parser)
     checks = parser.add_argument_group("checks on an explanation")
     checks.add_argument("--deletion", action="store_true", help="score again without the highlighted patches")
     region = checks.add_mutually_exclusive_group()
@@ -38,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import torch
+    import_monai()
     from ignite.engine import Events
 
     from monai_itemclip.data import study_batches
@@ -53,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
         region = Box(options.box[:half], options.box[half:], options.box_series - 1)
     if region is not None and len(records) > 1:
         raise ValueError(f"a mask or a box belongs to one study, found {len(records)}. Give one, or add --together.")
-    model = load(options.model, options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    model = load(options.model, chosen_device(options))
     outputs = options.outputs or ("scores" if model.network.attention is None else "heatmaps")
     if outputs == "scores" and (region is not None or options.deletion):
         raise ValueError(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 
 from ._running import add_running_arguments, chosen_device
+from ._startup import import_monai
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    import_monai()
     from monai_itemclip import data, handlers
     from monai_itemclip.networks import read_model
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import argparse
 
-from ._running import STUDIES, add_running_arguments, chosen_device, unreadable_status
+from ._running import STUDIES, add_running_arguments, open_archive, unreadable_status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +22,12 @@ def run(options: argparse.Namespace) -> int:
     import numpy as np
 
     from monai_itemclip.files import replacing
-    from monai_itemclip.model import load
-    from monai_itemclip.search import Archive
 
     if not options.out.endswith(".npz"):
         raise ValueError(f"expected --out to name an .npz file, such as vectors.npz, found {options.out}")
-    model = load(options.model, chosen_device(options))
-    archive = Archive(model, options.studies, options.batch_size, options.workers, options.cache_dir)
+    archive = open_archive(options)
     with replacing(options.out, "wb") as file:  # opened first, so that a bad path costs no work
         studies, vectors = archive.embed()
         np.savez(file, studies=np.array(studies, str), vectors=vectors)
     print(f"Vectors: {options.out} ({len(studies)} studies)")
-    return unreadable_status(archive.unreadable, len(archive.records))
+    return unreadable_status(archive)

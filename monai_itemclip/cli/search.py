@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from ._running import STUDIES, add_running_arguments, chosen_device, unreadable_status
+from ._running import STUDIES, add_running_arguments, open_archive, unreadable_status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from monai_itemclip.model import load
-    from monai_itemclip.search import Archive
-
-    model = load(options.model, chosen_device(options))
-    archive = Archive(model, options.studies, options.batch_size, options.workers, options.cache_dir)
+    archive = open_archive(options)
     for prompt, matches in archive.search(options.prompt, options.top).items():
         for place, (study, score) in enumerate(matches, 1):
             print(json.dumps({"prompt": prompt, "rank": place, "study": study, "score": round(score, 6)}))
-    return unreadable_status(archive.unreadable, len(archive.records))
+    return unreadable_status(archive)

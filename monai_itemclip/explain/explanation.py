@@ -17,6 +17,7 @@ from ..data import StudyLoader
 from ..data.maps import Placement
 from ..engines import ZeroShotInferer
 from ..metrics import Calibration
+from ..metrics.base import finite
 from ..networks import ItemCLIP, autocast
 from ..structures import Embeddings, StudyBatch, StudyLayout
 from .dataset import ScannedLayout
@@ -94,9 +95,7 @@ class Explanation(Mapping[str, list[MetaTensor]]):
             self.embeddings = embeddings or network.vision(study.to(network.bias.device))
             (answer,) = network.attend(self.embeddings, inferer.vectors(network))
         scores, maps = (inferer.by_label(values).float().cpu() for values in answer)
-        if not scores.isfinite().all():
-            raise ValueError("the scores are not finite, so the model's weights are damaged. Copy or train it again.")
-        self.scores = dict(zip(inferer.labels, scores.tolist(), strict=True))
+        self.scores = dict(zip(inferer.labels, finite(scores).tolist(), strict=True))
         self.maps = dict(zip(inferer.labels, maps, strict=True))
         self._places = _Places(study, self.scans)
         findings = [self._finding(label, calibration) for label in self.scores]

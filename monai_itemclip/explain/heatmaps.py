@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import nibabel
@@ -43,7 +43,8 @@ def write_heatmaps(explanation: Explanation, finding: Finding, folder: Path) -> 
             for place, grid in grids.items():
                 if grid is not None:
                     path = f"{place}/{name}.nii.gz"
-                    _write_nifti(folder / path, Placement(explanation.study, *grid, series), attention, grid[1], white)
+                    parts = [explanation.placement(series)] if place == OWN else _by_slice(explanation, series, *grid)
+                    _write_nifti(folder / path, *grid, parts, attention, white)
                     yield series, path
             continue
         seen, placement = explanation.frames(series), explanation.placement(series)
@@ -91,19 +92,30 @@ def _untilted_grid(scan: MetaTensor) -> tuple[tuple[int, ...], np.ndarray] | Non
     return tuple((high - low + 1).astype(int).tolist()), square
 
 
+def _by_slice(explanation: Explanation, series: int, shape: Sequence[int], affine: np.ndarray) -> Iterator[Placement]:
+    """An untilted slice is one of the scan's own, moved within its plane. As that, it needs no oblique sampling."""
+    for number in range(shape[2]):
+        moved = affine.copy()
+        moved[:, 2], moved[:, 3] = explanation.scans[series].affine.numpy()[:, 2], affine @ (0, 0, number, 1)
+        yield Placement(explanation.study, (*shape[:2], 1), moved, series)
+
+
 def eight_bits(values: Tensor, white: float) -> np.ndarray:
     return (values / white).mul_(255).round_().clamp_(max=255).to(torch.uint8).numpy()
 
 
-def _write_nifti(path: Path, placement: Placement, attention: Tensor, affine: np.ndarray, white: float) -> None:
+def _write_nifti(
+    path: Path, shape: Sequence[int], affine: np.ndarray, parts: Iterable[Placement], attention: Tensor, white: float
+) -> None:
     """In 8 bits with a slope, a slab at a time: as floats, one heatmap of a chest CT would take 300 MB."""
     largest = float(attention.max()) or 1.0
-    header = _header(placement.shape, affine, np.uint8)
+    header = _header(shape, affine, np.uint8)
     header.set_slope_inter(largest / 255, 0)
     header["cal_max"], header["descrip"] = white, b"Attention. For research, not for diagnosis."
     with _nifti(path, header) as stream:
-        for slab in placement.slabs(attention[None], smooth=True):
-            stream.write(eight_bits(slab, largest).tobytes())
+        for part in parts:
+            for slab in part.slabs(attention[None], smooth=True):
+                stream.write(eight_bits(slab, largest).tobytes())
 
 
 def _header(shape: Sequence[int], affine: np.ndarray, dtype: DTypeLike) -> nibabel.Nifti1Header:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,9 +29,9 @@ class Localisation(Figures):
         network, inferer = engine.network, engine.inferer
         self.has_maps = network.attention is not None
         for index, record, embeddings in each_study(output) if self.has_maps else ():
-            for label in record.masks.keys() - inferer.labels:
+            for label in record.masks.keys() - inferer.prompts.keys():
                 warnings.warn(f"there are no prompts for the masks of {label!r}, which are not evaluated", stacklevel=2)
-            if record.masks.keys().isdisjoint(inferer.labels):
+            if not (asked := [label for label in record.masks if label in inferer.prompts]):
                 continue
             try:
                 masks = {label: Mask(path, output["batch"][index : index + 1]) for label, path in record.masks.items()}
@@ -38,8 +39,11 @@ class Localisation(Figures):
                 engine.skip(record, f"it was scored, but its masks were not used: {error}")
                 continue
             with engine.inference():
-                ((_, maps),) = network.attend(embeddings, inferer.vectors(network))
-            self._compare(dict(zip(inferer.labels, inferer.by_label(maps).cpu(), strict=True)), masks)
+                # Only the masks' own prompts: a map for each of a thousand would cost as much as scoring them.
+                vectors = [inferer.vectors(network)[_rows(inferer.prompts, label)] for label in asked]
+                ((_, maps),) = network.attend(embeddings, torch.cat(vectors))
+            means = [own.mean(0).cpu() for own in maps.split([len(own) for own in vectors])]
+            self._compare(dict(zip(asked, means, strict=True)), masks)
 
     def _compare(self, maps: Mapping[str, torch.Tensor], masks: Mapping[str, Mask]) -> None:
         drawn = {label: mask for label, mask in masks.items() if mask.voxels.any()}  # an empty mask says "absent"
@@ -67,3 +71,9 @@ class Localisation(Figures):
 
     def _defined(self, value: float, reason: str) -> float:
         return defined(value, reason if self.has_maps else NO_MAPS)
+
+
+def _rows(prompts: Mapping[str, Sequence[str]], label: str) -> slice:
+    """Where a label's prompts stand among those of all labels."""
+    start = sum(len(prompts[other]) for other in itertools.takewhile(lambda other: other != label, prompts))
+    return slice(start, start + len(prompts[label]))

@@ -32,7 +32,7 @@ class ROCSaver:
     def save(self, engine: Any) -> None:
         scores, labels = self.metric.metric_fn.table(len(engine.inferer.labels))
         columns = zip(engine.inferer.labels, scores.T, labels.T, strict=True)
-        if not (drawn := [column for column in columns if not math.isnan(auroc(*column[1:]))]):
+        if not (drawn := [(label, own, truth) for label, own, truth in columns if 0 in truth and 1 in truth]):
             self.path.unlink(missing_ok=True)  # an earlier run's curves
             return
         size = {"width": _WIDTH * min(_COLUMNS, len(drawn)), "height": _HEIGHT * math.ceil(len(drawn) / _COLUMNS)}

@@ -5,21 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
 from .base import ScoreMetric, mean
 
-_RESAMPLES_A_CALL = 25
+_WEIGHTS_A_CALL = 1 << 18  # resamples x studies: enough to hide numpy's overhead, and still in the processor's cache
 
 
 def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
     """A tie counts as half, and a NaN label is unknown. NaN unless both classes occur."""
-    known = ~np.isnan(labels)
-    positive = labels[known] == 1
-    positives, negatives = positive.sum(), (~positive).sum()
-    if not positives or not negatives:
-        return float("nan")
-    return float((rankdata(scores[known])[positive].sum() - positives * (positives + 1) / 2) / (positives * negatives))
+    return float(weighted_auroc(scores, labels, np.ones((len(scores), 1), int))[0])
 
 
 class AUROCMetric(ScoreMetric):
@@ -41,13 +35,16 @@ def roc_curve(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def weighted_auroc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """An AUROC for each row of (resamples, studies) `weights`; NaN for a row that lacks a class."""
+    """An AUROC for each column of (studies, resamples) counts; NaN for one that lacks a class, or for a NaN score."""
     positives, negatives = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
     negatives = negatives[scores[negatives].argsort()]
-    below = np.pad(weights[:, negatives].cumsum(1), ((0, 0), (1, 0)))
-    beaten = sum(below[:, np.searchsorted(scores[negatives], scores[positives], side)] for side in ("left", "right"))
-    pairs = 2 * weights[:, positives].sum(1) * below[:, -1]
-    return np.divide((weights[:, positives] * beaten).sum(1), pairs, np.full(len(pairs), np.nan), where=pairs > 0)
+    below = np.zeros((1 + len(negatives), weights.shape[1]), weights.dtype)
+    weights[negatives].cumsum(0, out=below[1:])
+    first, last = (scores[negatives].searchsorted(scores[positives], side) for side in ("left", "right"))
+    own = weights[positives]
+    beaten, pairs = (own * (below[first] + below[last])).sum(0), 2 * own.sum(0) * below[-1]
+    defined = (pairs > 0) & ~np.isnan(scores[~np.isnan(labels)]).any()
+    return np.divide(beaten, pairs, np.full(len(pairs), np.nan), where=defined)
 
 
 def auroc_intervals(
@@ -58,17 +55,17 @@ def auroc_intervals(
     A label needs two patients in each class: with one, no resample can show how much that class varies.
     """
     names, patient = np.unique(np.array(patients, str), return_inverse=True)  # sorted, so that order has no effect
-    enough = [all(len(set(patient[truth == value])) > 1 for value in (0, 1)) for truth in labels.T]
+    enough = [all(len(np.unique(patient[truth == value])) > 1 for value in (0, 1)) for truth in labels.T]
     intervals = np.full((len(enough) + 1, 2), np.nan)
     if not any(enough):
         return intervals
-    random, rows = np.random.default_rng(seed), []
-    for start in range(0, resamples, _RESAMPLES_A_CALL):
-        draws = random.integers(len(names), size=(min(_RESAMPLES_A_CALL, resamples - start), len(names)))
-        weights = np.stack([np.bincount(drawn, minlength=len(names)) for drawn in draws])[:, patient]
+    random, rows, most = np.random.default_rng(seed), [], max(25, _WEIGHTS_A_CALL // len(patient))
+    for start in range(0, resamples, most):
+        draws = random.integers(len(names), size=(min(most, resamples - start), len(names)))
+        weights = np.stack([np.bincount(drawn, minlength=len(names)) for drawn in draws], 1)[patient]
         rows.append(np.stack([weighted_auroc(*pair, weights) for pair in zip(scores.T, labels.T, strict=True)], 1))
     values = np.concatenate(rows)
-    for index, column in enumerate([*values.T, np.array([mean(row) for row in values])]):
-        if [*enough, True][index] and not np.isnan(column).all():
+    for index, column in enumerate([*values.T, np.array([mean(row) for row in values.tolist()])]):
+        if (index == len(enough) or enough[index]) and not np.isnan(column).all():
             intervals[index] = np.nanpercentile(column, [2.5, 97.5])
     return intervals

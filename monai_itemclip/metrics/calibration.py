@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 
@@ -69,9 +68,9 @@ class Calibration:
         for texts, truth in zip(prompts.values(), labels.T, strict=True):
             own, start = scores[:, start : start + len(texts)], start + len(texts)
             if not np.isnan(truth).all():
-                ensembles[_key(texts)].add(Fitted.fit(own.mean(1), truth))
+                ensembles[_key(texts)].add(whole := Fitted.fit(own.mean(1), truth))
                 for text, column in zip(texts, own.T, strict=True):
-                    singles[_key([text])].add(Fitted.fit(column, truth))
+                    singles[_key([text])].add(whole if len(texts) == 1 else Fitted.fit(column, truth))
         # Words that stand for two different labels have no one meaning, so they get no fit.
         fits = {key: found.pop() for key, found in (singles | ensembles).items() if len(found) == 1}
         return cls({key: fitted for key, fitted in fits.items() if fitted is not None}, map_threshold)
@@ -103,6 +102,8 @@ def _best_threshold(scores: np.ndarray, positive: np.ndarray) -> float | None:
 
 def _platt(scores: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
     """A logistic curve. Platt's targets stop short of 0 and 1, so a few separable studies give a modest one."""
+    from scipy.optimize import minimize  # here, since a model that only answers need not wait for it
+
     targets = np.where(positive, 1 - 1 / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
     centre, spread = scores.mean(), scores.std()
     inputs = np.stack([(scores - centre) / spread, np.ones_like(scores)], 1)
