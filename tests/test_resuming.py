@@ -10,6 +10,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,7 @@ from monai_itemclip.handlers import Checkpointer
 from monai_itemclip.phantoms import write_phantoms
 
 from . import tiny
+from .conftest import ROOT
 
 SETTINGS = {**tiny.QUICK, "epochs": 3, "checkpoint_interval": 2, "drop_path": 0.2}
 STEPS, SAVES = 9, 6
@@ -99,6 +102,32 @@ def test_sigterm_to_the_whole_job_saves_the_step_in_hand(folder, tmp_path):
     assert torch.load(tmp_path / "checkpoint.pt")["step"] == 5
     train(folder, tmp_path)
     assert_same_end(folder, tmp_path)
+
+
+def test_a_killed_rank_ends_the_job_and_the_same_command_resumes(folder, tmp_path):
+    settings = {"dataset_dir": folder / "data", "cache_dir": folder / "cache", **SETTINGS}
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", "2", "--rdzv_backend", "c10d"]
+    command += ["--rdzv_endpoint", "127.0.0.1:0", "--local_addr", "127.0.0.1", "-m", "tests.lost_rank", "run"]
+    command += ["--config_file", str(tiny.config_files("head_ct", "train", "small", "multi_gpu_train"))]
+    command += [f"--{name}={value}" for name, value in {**settings, "output_dir": tmp_path / "two"}.items()]
+
+    def launch(fatal_step):
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "FATAL_STEP": fatal_step}
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
+
+    lost = launch("5")
+    assert lost.returncode and "SIGKILL" in lost.stderr
+    own = lost.stderr.partition("ChildFailedError")[0].rpartition("Traceback")[0]  # torchrun's report follows
+    assert "error: lost touch with another rank; the same command resumes" in own and "Traceback" not in own
+    assert torch.load(tmp_path / "two" / "checkpoint.pt")["step"] == 4
+
+    resumed = launch("")
+    assert resumed.returncode == 0, resumed.stderr
+    assert f"Resuming at step 4 of {STEPS}" in resumed.stdout
+    tiny.run_bundle("head_ct", "train", "small", **settings, output_dir=tmp_path / "one")
+    one, two = (torch.load(tmp_path / name / "checkpoint.pt") for name in ("one", "two"))
+    assert two["step"] == STEPS
+    torch.testing.assert_close(two["network"], one["network"], rtol=0, atol=2e-3)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(folder, tmp_path, monkeypatch):
