@@ -73,6 +73,16 @@ def write_manifest(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
         file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
+def write_records(path: PathLike, records: Iterable[Record]) -> None:
+    """A manifest that reads back as `records`, wherever it lies, since their paths are absolute."""
+
+    def given(part: Record | SeriesSource) -> dict[str, Any]:
+        values = ((field.name, getattr(part, field.name)) for field in dataclasses.fields(part))
+        return {name: value for name, value in values if name != "origin" and value not in (None, "", (), {})}
+
+    write_manifest(path, (given(record) | {"series": list(map(given, record.series))} for record in records))
+
+
 def select(
     records: Sequence[Record], split: str | Sequence[str], training: bool = False, missing_ok: bool = False
 ) -> list[Record]:
@@ -145,7 +155,10 @@ def _in_folder(path: PathLike, name: str) -> Path:
 
 def _text(path: Path) -> str:
     if not path.is_file():
-        raise FileNotFoundError(f"{path} does not exist. A data set is a folder with manifest.jsonl and prompts.json.")
+        raise FileNotFoundError(
+            f"{path} does not exist. A data set is a folder with manifest.jsonl and prompts.json, which reads "
+            '{"label": ["prompt", ...], ...}. --manifest and --prompts_file name them if they are elsewhere.'
+        )
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB; split the data set")
     try:
@@ -193,7 +206,7 @@ def _name(value: Any, what: str) -> str:
 
 
 def _texts(value: Any, what: str) -> tuple[str, ...]:
-    texts = {}
+    texts: dict[str, None] = {}
     for text in value if isinstance(value, list) else [value]:
         if not isinstance(text, str) or len(text) > MAX_TEXT_LENGTH:
             raise _unexpected(what, f"a list of texts of up to {MAX_TEXT_LENGTH} characters", value)
