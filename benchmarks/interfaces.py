@@ -96,9 +96,14 @@ def calibrate(folder, labels):
 
 
 def retrieval(folder, studies):
-    """Every study against 1,000 distinct findings, or as many as there are studies if that is fewer."""
-    blank = {"labels": lambda *_: {}, "masks": lambda *_: {}}
-    rows = phantom_rows(folder, studies, findings=lambda number, _: [f"finding {number % 1000}"], **blank)
+    """Every study meets every distinct finding, so both sizes have the same 1,000."""
+    rows = phantom_rows(
+        folder,
+        studies,
+        findings=lambda number, _: [f"finding {(5 * number + place) % 1000}" for place in range(5)],
+        labels=lambda *_: {},
+        masks=lambda *_: {},
+    )
     return evaluation(folder, data_set(folder, "retrieval", rows, 1), retrieval_studies=studies)
 
 

@@ -5,6 +5,7 @@ order. The network and the scans are tiny, so that they hide nothing. Linux only
 """
 
 import contextlib
+import gc
 import json
 import sys
 import tempfile
@@ -62,10 +63,13 @@ def train(folder, rows, early, late, **settings):
     torch.multiprocessing.set_start_method("fork", force=True)  # as from a shell; this process inherits "spawn"
     write_files(folder, rows)
     settings = {**SMALL, **settings, "dataset_dir": str(folder), "output_dir": str(folder / "out")}
-    workflow = ConfigWorkflow(tiny.config_files("brain_mri", "train", "small"), logging_file=False, **settings)
+    files, found = tiny.config_files("brain_mri", "train", "small"), []
+    workflow = ConfigWorkflow(files, logging_file=False, run=["$@train#trainer"], **settings)
     workflow.initialize()
-    trainer, found = workflow.parser.get_parsed_content("train#trainer"), []
+    (trainer,) = workflow.run()  # built, and not yet started
     at = Events.ITERATION_COMPLETED(once=[early, late])
+    # Sooner or later a long run meets a full collection, which writes to pages that the workers share.
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=late), lambda: gc.collect())
     trainer.add_event_handler(at, lambda: found.append(megabytes(settings["workers"])))
     trainer.add_event_handler(Events.ITERATION_COMPLETED(once=late), trainer.terminate)
     with contextlib.redirect_stdout(sys.stderr):
