@@ -90,7 +90,7 @@ def test_a_change_shows_most_in_its_own_patch(name):
     [
         ("ViT", {}, "is not this ViT: expected one weight named"),
         ("ResNet", {"arguments": ARGUMENTS["ResNet"] | {"layers": [1, 1, 1, 1]}}, r"layer2\.1\.conv1\.weight has no"),
-        ("ResNet", {"arguments": ARGUMENTS["ResNet"] | {"layers": [2, 2, 1, 1]}}, r"it lacks layer1\.1\."),
+        ("ResNet", {"arguments": ARGUMENTS["ResNet"] | {"layers": [2, 2, 1, 1]}}, r"it has no layer1\.1\."),
         ("ResNet", {"arguments": ARGUMENTS["ResNet"], "channels": 3}, r"conv1\.weight is \[8, 1, 3, 3, 3\], not"),
     ],
 )

@@ -84,8 +84,8 @@ def test_recomputing_changes_no_gradient():
     torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
-def hub_vit(family, folder):
-    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 16, "patch_size": 4}
+def hub_vit(family, folder, width=24):
+    sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 16, "patch_size": 4}
     torch.manual_seed(0)
     if family == "dinov2":
         model = transformers.Dinov2Model(
@@ -129,6 +129,13 @@ def test_an_encoder_from_a_2d_vit_computes_what_that_vit_does(family, tmp_path):
         torch.testing.assert_close(
             torch.cat([found.studies, found.tokens]), encoder.projection(expected), rtol=0, atol=1e-4
         )
+
+
+def test_a_timm_vit_is_refused_with_other_heads_than_its_own(tmp_path):
+    hub_vit("timm", tmp_path, width=128)
+    (tmp_path / "config.json").write_text('{"architecture": "vit_small_patch16_224"}')
+    with pytest.raises(ValueError, match="2 heads"):
+        networks.study_encoder(tmp_path, shape=(1, 16, 16), patch=(1, 4, 4), heads=4)
 
 
 def test_a_vit_of_another_size_is_refused(tmp_path):

@@ -191,6 +191,11 @@ def test_a_classifier_learns_the_labels(overlay, trained, tmp_path):
         after.score(read_manifest(trained)[0].series[0].path, ["gallstone"])
 
 
+def test_supervised_training_unfreezes_a_linear_probe():
+    probe = networks.Classifier(tiny.network().vision, {"cyst": ["A cyst."]})
+    assert networks.Classifier(probe.vision, {"cyst": ["A cyst."]}, frozen=False).vision.stem.weight.requires_grad
+
+
 def test_a_table_runs_from_captions_alone_and_resumes(trained, tmp_path):
     rows = [json.loads(line) for line in (trained / "manifest.jsonl").read_text().splitlines()]
     write_manifest(trained / "captions.jsonl", [{**row, "attributes": {}} for row in rows])

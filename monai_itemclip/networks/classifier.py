@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from .frozen import FrozenEncoder
 from .itemclip import ItemCLIP
 
 
@@ -45,8 +46,9 @@ class Classifier(ItemCLIP):
         embedding: Any = vision.embedding
         super().__init__(vision, _LabelVectors(prompts, embedding), None, bias=0.0)
         self.frozen = frozen
-        if frozen:
-            vision.requires_grad_(False)
+        vision.requires_grad_(not frozen)  # a linear probe's tower comes frozen
+        if isinstance(vision, FrozenEncoder):
+            vision.encoder.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

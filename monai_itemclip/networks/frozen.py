@@ -83,9 +83,10 @@ class FrozenEncoder(Stored, nn.Module):
         if self.cache_dir is None:
             return self._encode(patches, cells)
         if not self._weights:
+            vit = self.encoder
             # The ViT's own projection is unused, and is drawn afresh by each run.
-            used = [values for name, values in self.encoder.state_dict().items() if name != "projection.weight"]
-            self._weights = _digest(torch.tensor(self.layers), *used)
+            used = [values for name, values in vit.state_dict().items() if name != "projection.weight"]
+            self._weights = _digest(torch.tensor([*self.layers, vit.blocks[0].heads, vit.norm.eps]), *used)
         path = Path(str(self.cache_dir), "features", self._weights.hex(), f"{_digest(patches, cells).hex()}.npy")
         if path.exists():
             try:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..files import PathLike
 from .adapter import BackboneAdapter, arguments_of
-from .storage import read_tensors
+from .storage import misfit, read_tensors
 
 # A classifier's head, and the cross-attention that MONAI's ViT holds but never runs.
 _SPARE = re.compile(r"fc\.|classification_head\.|cls_token$|blocks\.\d+\.(norm_)?cross_attn\.")
@@ -67,18 +67,9 @@ def _matched(state: Mapping[str, Tensor], own: Mapping[str, Tensor], refusal: st
     found = {name.removeprefix(prefixes[0]): values for name, values in state.items() if name.startswith(prefixes[0])}
     found = {name: values for name, values in found.items() if not _SPARE.match(name)}
     found = {name: values for name, values in own.items() if name.endswith("batches_tracked")} | found  # never read
-    problems = [f"it lacks {name}" for name in own if name not in found]
-    for name, values in found.items():
-        if name not in own:
-            problems.append(f"{name} has no place")
-        elif values.shape != own[name].shape:
-            problems.append(f"{name} is {list(values.shape)}, not {list(own[name].shape)}")
-        elif not values.isfinite().all():
-            problems.append(f"{name} is not finite")
-    if problems:
-        more = f", and {len(problems) - 3} more" if len(problems) > 3 else ""
+    if problems := misfit(found, own):
         raise ValueError(
-            f"{refusal}: {'; '.join(problems[:3])}{more}. Set backbone_arguments and channels, and for a ViT also "
+            f"{refusal}: {problems}. Set backbone_arguments and channels, and for a ViT also "
             "image_shape and patch, to those it was trained with."
         )
     return found

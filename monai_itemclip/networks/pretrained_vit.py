@@ -52,7 +52,10 @@ def study_encoder(weights: str | None = None, **settings: Any) -> StudyEncoder:
         raise ValueError(f"{weights} uses {config['hidden_act']}; choose a ViT with GELU")
     hidden, width = state["blocks.0.fc1.weight"].shape
     depth = sum(name.endswith("fc1.weight") for name in state)
-    found = {"width": width, "heads": config.get("num_attention_heads", settings.get("heads", width // 64))}
+    # timm's configs state no heads. Its named sizes have 64 channels a head, up to ViT-L.
+    named = re.match(r"(vit|deit3?)_(tiny|small|base|large)_", config.get("architecture", ""))
+    heads = config.get("num_attention_heads", width // 64 if named else settings.get("heads", width // 64))
+    found = {"width": width, "heads": heads}
     settings = {"depth": depth, **found, **settings}
     if settings["depth"] > depth or any(settings[key] != value for key, value in found.items()):
         raise ValueError(

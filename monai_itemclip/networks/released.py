@@ -18,7 +18,7 @@ from .cross_attention import CrossAttention
 from .itemclip import ItemCLIP
 from .pretrained_vit import our_names
 from .series_names import SeriesNameEncoder
-from .storage import read_tensors
+from .storage import misfit, read_tensors
 from .text import TextEncoder, plain_config
 from .vit import StudyEncoder
 
@@ -182,16 +182,7 @@ def _text(state: Mapping[str, Tensor], recipe: _Recipe, source: PathLike | None)
 
 
 def _check_fit(path: PathLike, state: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> None:
-    faults = [f"it has no {name}" for name in needed if name not in state]
-    faults += [f"{name} has no place in the network" for name in state if name not in needed]
-    faults += [
-        f"{name} is {list(state[name].shape)}, not {list(values.shape)}"
-        for name, values in needed.items()
-        if name in state and state[name].shape != values.shape
-    ]
-    if faults:
-        more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
+    if faults := misfit(state, needed):
         raise ValueError(
-            f"{path} is not in the released layout: {'; '.join(faults[:3])}{more}. "
-            "Check the file, --recipe and --text-encoder."
+            f"{path} is not in the released layout: {faults}. Check the file, --recipe and --text-encoder."
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import pickle
 import zipfile
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -69,3 +70,16 @@ def read_tensors(path: PathLike) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ValueError(f"{path} holds a {type(content).__name__}, not a model")
     return content
+
+
+def misfit(state: Mapping[str, torch.Tensor], needed: Mapping[str, torch.Tensor]) -> str:
+    """The first few reasons why a file's weights cannot be a network's; empty if they can."""
+    faults = [f"it has no {name}" for name in needed if name not in state]
+    for name, values in state.items():
+        if name not in needed:
+            faults.append(f"{name} has no place in the network")
+        elif values.shape != needed[name].shape:
+            faults.append(f"{name} is {list(values.shape)}, not {list(needed[name].shape)}")
+        elif not values.isfinite().all():
+            faults.append(f"{name} is not finite")
+    return "; ".join([*faults[:3], *[f"and {len(faults) - 3} more"] * (len(faults) > 3)])

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..settings import Stored
 from .precision import at_least_float32
 
-_CACHED_TEXTS = 1_000_000  # 3 GB at a width of 768
+_CACHED_TEXTS = 300_000  # 0.9 GB of the device's memory at a width of 768
 _TOKENS_A_CALL = 16_384
 
 
@@ -69,11 +69,11 @@ class TextEncoder(Stored, nn.Module):
         new = [text for text in dict.fromkeys(texts) if text not in self._features]
         # On a CPU one at a time, so that rounding does not depend on a text's company and a run resumes bit for bit.
         runs = [[text] for text in new] if self.projection.weight.is_cpu or not new else [new]
-        fresh = {text: row for run in runs for text, row in zip(run, self._encode(run).cpu(), strict=True)}
+        fresh = {text: row for run in runs for text, row in zip(run, self._encode(run), strict=True)}
         features = torch.stack([fresh[text] if text in fresh else self._features[text] for text in texts])
         if len(self._features) < _CACHED_TEXTS:
             self._features.update(fresh)
-        return self.projection(features.to(self.projection.weight, non_blocking=True))
+        return self.projection(features.to(self.projection.weight))
 
     def _encode(self, texts: Sequence[str]) -> Tensor:
         encodings = [self.tokenizer.encode(text.lower() if self.lower_case else text) for text in texts]
@@ -87,7 +87,10 @@ class TextEncoder(Stored, nn.Module):
             width = len(bucket[0])
             ids = torch.tensor([row + [pad] * (width - len(row)) for row in bucket]).to(device, non_blocking=True)
             real = (torch.arange(width) < torch.tensor([[len(row)] for row in bucket])).to(device, non_blocking=True)
-            states = at_least_float32(self.transformer(input_ids=ids, attention_mask=real).last_hidden_state)
+            mask = real
+            if self.transformer.config.model_type == "bert":  # ready to add, or BERT waits for the device to read it
+                mask = real[:, None, None].to(self.projection.weight.dtype).log()
+            states = at_least_float32(self.transformer(input_ids=ids, attention_mask=mask).last_hidden_state)
             first = self.pooling == "first"
             pooled.append(states[:, 0] if first else (states * real[..., None]).sum(1) / real.sum(1, keepdim=True))
         return torch.cat(pooled)[torch.tensor(order).argsort().to(device, non_blocking=True)]
@@ -103,8 +106,9 @@ def pretrained_text_encoder(weights: str, as_bert: bool = False, **settings: Any
     model: Any = transformers.BertModel if as_bert else transformers.AutoModel
     words: Any = transformers.BertTokenizer if as_bert else transformers.AutoTokenizer
     try:
+        # Left to itself, transformers fetches kernels from the hub and runs them.
         transformer, report = model.from_pretrained(
-            str(weights), trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            str(weights), trust_remote_code=False, use_kernels=False, dtype=torch.float32, output_loading_info=True
         )
         tokenizer = words.from_pretrained(str(weights), trust_remote_code=False)
     except OSError as error:
