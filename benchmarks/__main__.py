@@ -18,6 +18,8 @@ BENCHMARKS = {
     "evaluation_memory": ("evaluation_memory", {}),
     "long_run_memory": ("long_run_memory", {}),
     "interfaces": ("interfaces", {}),
+    "confidence_overhead": ("confidence_overhead", {}),
+    "noisy_reports": ("noisy_reports", {}),
     "ultrasound_overhead": ("ultrasound_overhead", {}),
 }
 

@@ -73,13 +73,29 @@ def full_network(config, size):
     return networks.ItemCLIP(vision, text, networks.CrossAttention()).to(DEVICE)
 
 
+def recipe_config(recipe):
+    return json.loads((shipped("bundles") / recipe / "configs" / "train.json").read_bytes())
+
+
+def method(config):
+    sampler = PairSampler(*(config[key] for key in ("max_findings", "keep_probability", "key_fraction", "skip_shared")))
+    return sampler, ItemizedLoss(*(config[f"{name}_weight"] for name in ("worst", "iis", "mps", "kta")))
+
+
+def trainer(config, network, batches, handlers=()):
+    """Each `run()` is one step."""
+    (sampler, loss), optimizer = method(config), adamw(network, 1e-4, config["weight_decay"])
+    settings = {"prepare_batch": sampler, "epoch_length": 1, "train_handlers": list(handlers)}
+    return ItemTrainer(DEVICE, 1, batches, network, optimizer, loss, config["token_budget"], **settings)
+
+
 def workload(recipe, what, studies, size, series, body):
-    config = json.loads((shipped("bundles") / recipe / "configs" / "train.json").read_bytes())
+    config = recipe_config(recipe)
+    torch.manual_seed(0)
     batch = random_studies(config, studies, series, body)
-    sampler = PairSampler(*(config[key] for key in ("max_findings", "keep_probability", "key_fraction")))
-    loss = ItemizedLoss(*(config[f"{name}_weight"] for name in ("worst", "iis", "mps", "kta")))
 
     if what == "loss":
+        sampler, loss = method(config)
         head = networks.ItemCLIP(torch.nn.Identity(), torch.nn.Identity(), networks.CrossAttention()).to(DEVICE)
         dtype = torch.bfloat16 if uses_bf16(DEVICE) else torch.float32
         summaries, tokens, texts = (
@@ -107,9 +123,4 @@ def workload(recipe, what, studies, size, series, body):
 
         return score
 
-    batches = (with_findings(batch, 4) for _ in itertools.count())
-    optimizer = adamw(network, 1e-4, config["weight_decay"])
-    trainer = ItemTrainer(
-        DEVICE, 1, batches, network, optimizer, loss, config["token_budget"], prepare_batch=sampler, epoch_length=1
-    )
-    return trainer.run
+    return trainer(config, network, (with_findings(batch, 4) for _ in itertools.count())).run

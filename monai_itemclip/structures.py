@@ -78,6 +78,12 @@ class Pairs:
     key_fraction: float | None = None
     seeds: tuple[int, ...] = ()
     masks: tuple[Tensor, ...] = ()  # given instead of drawn: (heads, pairs, tokens), true where hidden
+    findings: tuple[tuple[str, int], ...] = ()  # the whole batch's, in order: (study, place in its report)
+    origin: Tensor | None = None  # (studies, pairs): the finding that each pair's text comes from
+    # From the Confidence handler, as weights that are 1 without it:
+    trust: Tensor | None = None  # (studies, pairs)
+    report_trust: Tensor | None = None  # (studies,): that the report is this scan's
+    caption_trust: Tensor | None = None  # (B,): the mean over the findings of each study of the whole batch
     # From a CaptionSampler:
     captions: Tensor | None = None  # (B,) the caption of each study of the whole batch, as an index into `texts`
     places: Tensor | None = None  # (studies,) where each study stands in the whole batch
@@ -97,11 +103,11 @@ class Pairs:
         return bits.view(torch.int16)[:count].view(shape) >= int(self.keep_probability * 2**16) - 2**15
 
     def __getitem__(self, rows: slice) -> Self:
-        fields = ("text", "sign", "counts", "negatives", "seeds", "masks", "places", "target")
-        return replace(self, **{name: values[rows] for name, values in self._given(fields)})
+        fields = ("text", "sign", "counts", "negatives", "seeds", "masks", "origin", "places", "target")
+        return replace(self, **{name: values[rows] for name, values in self._given((*fields, "trust", "report_trust"))})
 
     def to(self, device: torch.device | str | None, non_blocking: bool = False) -> Self:
-        tensors = self._given(("text", "sign", "negatives", "captions", "places", "target"))
+        tensors = self._given([name for name, values in vars(self).items() if isinstance(values, Tensor)])
         return replace(self, **{name: values.to(device, non_blocking=non_blocking) for name, values in tensors})
 
     def _given(self, fields: Sequence[str]) -> Iterator[tuple[str, Any]]:
@@ -205,7 +211,7 @@ class Embeddings:
 
 @dataclass(frozen=True)
 class PairScores:
-    """The cosines that the losses need. The last four are None where the network does not compute them."""
+    """The cosines that the losses need. The later ones are None where the network does not compute them."""
 
     pairs: Pairs
     scale: Tensor
@@ -215,3 +221,4 @@ class PairScores:
     key: Tensor | None = None  # (studies, pairs): TCSim over the key tokens
     within: Tensor | None = None  # (studies, K, K): what own finding j attended to, against own finding k
     whole: Tensor | None = None  # (B, texts): `overall` for the whole batch, without gradient
+    log_confidence: Tensor | None = None  # (B,) from an estimator, with gradient at this part's studies

@@ -72,6 +72,8 @@ def bundle_files() -> dict[Path, str]:
             "inference": common | _read(HERE / "inference.json"),
             "small": _read(HERE / "small.json") | recipe["small"],
             "multi_gpu_train": _read(HERE / "multi_gpu_train.json"),
+            "published": _read(HERE / "published.json"),
+            "confidence": _read(HERE / "confidence.json"),
             "fine_tune": _read(HERE / "fine_tune.json"),
             "backbone": _read(HERE / "backbone.json"),
         }

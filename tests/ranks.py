@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 
 from monai_itemclip import distributed, networks
-from monai_itemclip.data import CaptionSampler, PairSampler
+from monai_itemclip.data import CaptionSampler, Ledger, PairSampler
 from monai_itemclip.engines import ItemTrainer
-from monai_itemclip.losses import ItemizedLoss, UltrasoundLoss
+from monai_itemclip.handlers import Confidence
+from monai_itemclip.losses import ConfidenceScaledLoss, ItemizedLoss, UltrasoundLoss
 from monai_itemclip.reports import read_taxonomy
 
 from . import tiny, tiny_ultrasound
@@ -22,6 +23,8 @@ METHODS = {
     ),
     "ultrasound": lambda _: (tiny_ultrasound.network(drop_path=0.3), UltrasoundLoss(itemized_weight=1)),
     "plain_clip": lambda _: (tiny_ultrasound.network(attention=False, graph=False), UltrasoundLoss(semantic_weight=0)),
+    "confidence": lambda _: (tiny_ultrasound.network(drop_path=0.3), UltrasoundLoss(itemized_weight=1)),
+    "confidence_as_written": lambda _: (tiny.with_estimator(), ConfidenceScaledLoss()),
 }
 SHARES = {1: [0, 7], 2: [0, 2, 7], 3: [0, 6, 6, 7]}  # the middle one of three ranks has no study
 
@@ -32,13 +35,17 @@ def gradients(method, bert, token_budget):
     network.double().train()
     start, stop = SHARES[distributed.ranks()][distributed.rank() :][:2]
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
-    trainer = ItemTrainer("cpu", 1, [None], network, optimizer, loss, token_budget, precision="fp32")
     sampler, batch = PairSampler(2, 0.8, 0.2), tiny.random_batch(7)
-    if isinstance(loss, UltrasoundLoss):
+    if not isinstance(loss, ItemizedLoss):
         sampler = CaptionSampler(read_taxonomy(), network.attention is not None, max_findings=2, keep_probability=0.8)
         batch = tiny_ultrasound.random_batch(7)
-    terms = trainer.backward(sampler(batch[start:stop])[0])
-    return {**terms, **{name: parameter.grad for name, parameter in network.named_parameters()}}
+    trainer = ItemTrainer("cpu", 1, [None], network, optimizer, loss, token_budget, None, "fp32", prepare_batch=sampler)
+    ledger = Ledger(batch.records)
+    if method == "confidence":
+        ledger.weights = torch.rand(ledger.weights.shape, generator=torch.Generator().manual_seed(0)).double()
+        Confidence(ledger, warmup_epochs=-1).attach(trainer)
+    terms = trainer.backward(trainer.prepare_batch(batch[start:stop])[0])
+    return {**terms, "tally": ledger.tally, **{name: parameter.grad for name, parameter in network.named_parameters()}}
 
 
 if __name__ == "__main__":

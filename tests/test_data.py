@@ -190,3 +190,22 @@ def test_no_real_lesion_lies_in_a_dropped_patch(shared):
     records = data.read_manifest(shared / "data" / "glioma_mri")[::6]
     dropped, seen, kept, patches = sum(lesion_voxels_dropped(loader, record) for record in records)
     assert dropped == 0 < seen and kept < 0.8 * patches
+
+
+@pytest.mark.parametrize(
+    ("report", "negatives"),
+    [
+        (["Left effusion.", "Right pneumothorax."], {"Right effusion.", "Left pneumothorax."}),
+        (["Left effusion.", "Small effusions on the right."], set()),
+        (["Left effusion.", "Bilateral effusions."], set()),
+        (["Left effusion.", "Effusion in the RLL."], set()),
+        (["Effusions, larger on the left."], set()),
+        (["Left and right effusions."], set()),
+        (["Enlarged left atrium.", "Emphysema."], set()),
+    ],
+)
+def test_the_opposite_side_is_a_negative_only_where_the_report_rules_it_out(report, negatives):
+    records = [Record("a", (), findings=tuple(report)), Record("b", (), findings=("Goitre.",))]
+    pairs = data.PairSampler(opposite_side=True).draw(records, [1, 2])
+    assert {pairs.texts[text] for text in pairs.text[0][pairs.sign[0] == -1]} == {"Goitre.", *negatives}
+    assert [pairs.texts[text] for text in pairs.text[0][pairs.sign[0] == 1]] == report

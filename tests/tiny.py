@@ -8,7 +8,14 @@ from monai.data import MetaTensor
 
 from monai_itemclip.data import StudyLoader
 from monai_itemclip.model import Model
-from monai_itemclip.networks import CrossAttention, ItemCLIP, SeriesNameEncoder, StudyEncoder, WordEncoder
+from monai_itemclip.networks import (
+    CrossAttention,
+    ItemCLIP,
+    SeriesNameEncoder,
+    StudyEncoder,
+    TwoBranchEstimator,
+    WordEncoder,
+)
 from monai_itemclip.records import Record
 from monai_itemclip.structures import StudyBatch
 
@@ -33,6 +40,12 @@ def network(shape=SHAPE, patch=PATCH, seed=0, vision=None, text=None, **settings
     built = ItemCLIP(vision, text or WordEncoder(16, 16, 256), CrossAttention(16, 2))
     built.text(TEXTS)  # in training mode, so that it knows these words
     return built
+
+
+def with_estimator():
+    """CS-CLIP's network."""
+    built = network()
+    return ItemCLIP(built.vision, built.text, None, estimator=TwoBranchEstimator(16))
 
 
 def model(modality="brain_mri", shape=SHAPE, patch=PATCH, air=0.08, channels=1, **settings):

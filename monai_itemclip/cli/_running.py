@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ._startup import import_monai
 
 if TYPE_CHECKING:
+    from monai_itemclip.records import Record
     from monai_itemclip.search import Archive
 
 STUDIES = "a data set with a manifest.jsonl, or a folder in which each file or subfolder is one study"
@@ -45,8 +47,7 @@ def open_archive(options: argparse.Namespace) -> Archive:
     return Archive(model, options.studies, options.batch_size, options.workers, options.cache_dir)
 
 
-def unreadable_status(archive: Archive) -> int:
-    unreadable, studies = archive.unreadable, len(archive.records)
+def unreadable_status(unreadable: Sequence[tuple[Record, str]], studies: int) -> int:
     for record, reason in unreadable:
         print(f"{record.where}: {reason}", file=sys.stderr)
     if unreadable:

@@ -30,4 +30,4 @@ def run(options: argparse.Namespace) -> int:
         studies, vectors = archive.embed()
         np.savez(file, studies=np.array(studies, str), vectors=vectors)
     print(f"Vectors: {options.out} ({len(studies)} studies)")
-    return unreadable_status(archive)
+    return unreadable_status(archive.unreadable, len(archive.records))

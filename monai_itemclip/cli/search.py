@@ -25,4 +25,4 @@ def run(options: argparse.Namespace) -> int:
     for prompt, matches in archive.search(options.prompt, options.top).items():
         for place, (study, score) in enumerate(matches, 1):
             print(json.dumps({"prompt": prompt, "rank": place, "study": study, "score": round(score, 6)}))
-    return unreadable_status(archive)
+    return unreadable_status(archive.unreadable, len(archive.records))

@@ -7,12 +7,15 @@ from .captions import with_captions as with_captions
 from .dataset import StudyDataset as StudyDataset
 from .labels import LabelSampler as LabelSampler
 from .labels import labelled as labelled
+from .ledger import Ledger as Ledger
 from .loader import StudyLoader as StudyLoader
 from .manifest import label_prompts as label_prompts
 from .manifest import read_manifest as read_manifest
 from .manifest import read_prompts as read_prompts
 from .manifest import select as select
 from .manifest import write_manifest as write_manifest
+from .manifest import write_records as write_records
+from .noise import with_noise as with_noise
 from .pairs import PairSampler as PairSampler
 from .tasks import with_task_labels as with_task_labels
 from .tasks import with_window_names as with_window_names

@@ -91,6 +91,8 @@ def study_batches(
         raise ValueError(
             f"expected up to {MAX_WORKERS} workers and a batch of 1 or more, found {workers}, {batch_size}"
         )
+    if workers:
+        gc.freeze()  # a collection in any of the processes would touch, and so copy, every object that they share
     share = range(len(dataset) * rank() // ranks(), len(dataset) * (rank() + 1) // ranks())
     # A rank with no studies gets one empty batch, since MONAI would skip its run and the others would wait.
     in_order = [share[start : start + batch_size] for start in range(0, len(share) or 1, batch_size)]
@@ -106,7 +108,7 @@ def study_batches(
 
 
 def _start_worker(_: int) -> None:
-    gc.freeze()  # a collection would touch, and so copy, every object inherited from the trainer
+    gc.freeze()
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Thread(target=_obey_parent_only, daemon=True).start()

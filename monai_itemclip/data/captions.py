@@ -57,16 +57,20 @@ class CaptionSampler(PairSampler):
     A study's attributes are the manifest's or, if it has none there, those that the tagger finds in its caption.
 
     Args:
+        taxonomy: None gives captions alone, as CLIP needs.
         findings: whether the loss also needs each finding by itself.
         captions: false leaves a plain `PairSampler`.
         settings: `PairSampler`'s.
     """
 
-    def __init__(self, taxonomy: Taxonomy, findings: bool = True, captions: bool = True, **settings: Any) -> None:
+    def __init__(
+        self, taxonomy: Taxonomy | None = None, findings: bool = True, captions: bool = True, **settings: Any
+    ) -> None:
         super().__init__(**settings)
-        self.taxonomy, self.tagger, self.findings, self.captions = taxonomy, Tagger(taxonomy), findings, captions
-        self.similarity = torch.from_numpy(taxonomy.similarity)
-        self.kinds = torch.tensor([list(taxonomy.types).index(kind) for kind, _ in taxonomy.labels])
+        self.taxonomy, self.findings, self.captions = taxonomy, findings, captions
+        if taxonomy is not None:
+            self.tagger, self.similarity = Tagger(taxonomy), torch.from_numpy(taxonomy.similarity)
+            self.kinds = torch.tensor([list(taxonomy.types).index(kind) for kind, _ in taxonomy.labels])
 
     def draw(self, records: Sequence[Record], seeds: Sequence[int], rows: Sequence[int] | None = None) -> Pairs:
         pairs = super().draw(records, seeds, rows)
@@ -75,20 +79,24 @@ class CaptionSampler(PairSampler):
         if not self.findings:  # so that the text tower encodes none
             none = pairs.text[:, :0]
             pairs = dataclasses.replace(
-                pairs, texts=(), text=none, sign=none, negatives=none, counts=(0,) * len(pairs.counts)
+                pairs, texts=(), text=none, sign=none, negatives=none, origin=None, counts=(0,) * len(pairs.counts)
             )
         texts = [joined(record.findings or [self.normal_text]) for record in records]
-        labels = [self.taxonomy.numbered(r.attributes or self.tagger(t)) for r, t in zip(records, texts, strict=True)]
+        labels = [
+            self.taxonomy.numbered(record.attributes or self.tagger(text)) if self.taxonomy else ()
+            for record, text in zip(records, texts, strict=True)
+        ]
+        names = self.taxonomy.labels if self.taxonomy else ()
         numbers: dict[tuple[str, tuple[int, ...]], int] = {}
         captions = [numbers.setdefault(key, len(numbers)) for key in zip(texts, labels, strict=True)]
         own = torch.tensor(range(len(records)) if rows is None else rows, dtype=torch.int64)
         return dataclasses.replace(
             pairs,
-            texts=(*pairs.texts, *(Caption(text, [self.taxonomy.labels[n] for n in own]) for text, own in numbers)),
+            texts=(*pairs.texts, *(Caption(text, [names[n] for n in own]) for text, own in numbers)),
             negatives=F.pad(pairs.negatives, (0, len(numbers))),
             captions=len(pairs.texts) + torch.tensor(captions),
             places=own,
-            target=self.target(labels)[own],
+            target=self.target(labels)[own] if self.taxonomy else None,
         )
 
     def target(self, labels: Sequence[Sequence[int]]) -> Tensor:

@@ -12,6 +12,7 @@ from monai.engines import PrepareBatch
 
 from ..distributed import gathered, rank
 from ..records import Record
+from ..reports.sides import opposite_finding
 from ..structures import Pairs, StudyBatch, derived_seed
 
 
@@ -27,6 +28,7 @@ class PairSampler(PrepareBatch):
         key_fraction: the share of a study's tokens that are key tokens; None skips that pass.
         skip_shared: leave out a negative whose text the study has itself. The published rule keeps it.
         normal_text: what a normal study with no findings trains on.
+        opposite_side: a finding that names a side also gives its study a negative, the same words for the other side.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class PairSampler(PrepareBatch):
         key_fraction: float | None = 0.05,
         skip_shared: bool = False,
         normal_text: str = "Study is unremarkable.",
+        opposite_side: bool = False,
     ) -> None:
         if max_findings < 1 or not 0 < keep_probability <= 1 or not (key_fraction is None or 0 < key_fraction <= 1):
             raise ValueError(
@@ -43,7 +46,7 @@ class PairSampler(PrepareBatch):
                 f"found {max_findings}, {keep_probability} and {key_fraction}"
             )
         self.max_findings, self.keep_probability, self.key_fraction = max_findings, keep_probability, key_fraction
-        self.skip_shared, self.normal_text = skip_shared, normal_text
+        self.skip_shared, self.normal_text, self.opposite_side = skip_shared, normal_text, opposite_side
 
     def __call__(
         self, batchdata: Any, device: torch.device | str | None = None, non_blocking: bool = False, **kwargs: Any
@@ -64,15 +67,20 @@ class PairSampler(PrepareBatch):
         rows = range(len(records)) if rows is None else rows
         randoms = [np.random.default_rng(derived_seed(seed, "pairs")) for seed in seeds]
         numbers: dict[str, int] = {}
-        own = [
-            np.array([numbers.setdefault(text, len(numbers)) for text in self._chosen(record, random)])
-            for record, random in zip(records, randoms, strict=True)
-        ]
+        chosen = [self._chosen(record, random) for record, random in zip(records, randoms, strict=True)]
+        own = [np.array([numbers.setdefault(text, len(numbers)) for _, text in findings]) for findings in chosen]
         counts = np.array([len(texts) for texts in own])
         finding_text, finding_study = np.concatenate(own), np.repeat(np.arange(len(own)), counts)
         starts, normal = counts.cumsum() - counts, np.array([record.normal for record in records])
 
-        text, sign = np.zeros((2, len(rows), counts.max() + len(records)), np.int64)
+        opposites = [
+            self.opposite_side and opposite_finding(text, record.findings)
+            for record, findings in zip(records, chosen, strict=True)
+            for _, text in findings
+        ]
+        opposite_text = np.array([numbers.setdefault(text, len(numbers)) if text else -1 for text in opposites])
+
+        text, origin, sign = np.zeros((3, len(rows), 2 * counts.max() + len(records)), np.int64)
         negatives = np.zeros((len(rows), len(numbers)), np.int64)
         for row, study in enumerate(rows):
             meets = (finding_study != study) & ~(normal[study] & normal[finding_study])
@@ -80,8 +88,11 @@ class PairSampler(PrepareBatch):
                 shared = [*own[study], *(numbers[text] for text in records[study].findings if text in numbers)]
                 meets &= ~np.isin(finding_text, shared)
             drawn = starts + randoms[study].integers(counts)
-            met = np.concatenate([own[study], finding_text[drawn[meets[drawn]]]])
-            text[row, : len(met)] = met
+            mine = starts[study] + np.arange(counts[study])
+            met, sided = np.concatenate([mine, drawn[meets[drawn]]]), mine[opposite_text[mine] >= 0]
+            text[row, : len(met) + len(sided)] = np.concatenate([finding_text[met], opposite_text[sided]])
+            met = np.concatenate([met, sided])
+            origin[row, : len(met)] = met
             sign[row, : len(met)] = np.where(np.arange(len(met)) < counts[study], 1, -1)
             negatives[row] = np.bincount(finding_text[meets], minlength=len(numbers))
         return Pairs(
@@ -95,10 +106,14 @@ class PairSampler(PrepareBatch):
             keep_probability=self.keep_probability,
             key_fraction=self.key_fraction,
             seeds=tuple(derived_seed(seeds[study], "masks") for study in rows),
+            findings=tuple((r.study, place) for r, each in zip(records, chosen, strict=True) for place, _ in each),
+            origin=torch.from_numpy(origin),
         )
 
-    def _chosen(self, record: Record, random: np.random.Generator) -> list[str]:
+    def _chosen(self, record: Record, random: np.random.Generator) -> list[tuple[int, str]]:
+        """Distinct findings, each with its place in the report."""
         if not record.findings and not record.normal:
             raise ValueError(f"{record.where} has no findings and is not marked normal, so it cannot be trained on")
-        findings = list(dict.fromkeys(record.findings)) or [self.normal_text]
+        texts = record.findings or (self.normal_text,)
+        findings = [(texts.index(text), text) for text in dict.fromkeys(texts)]
         return [findings[index] for index in sorted(random.permutation(len(findings))[: self.max_findings])]

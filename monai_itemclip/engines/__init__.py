@@ -1,9 +1,11 @@
 """The one trainer and the one evaluator, on MONAI's engines."""
 
+from .atlas import fit_atlas
 from .evaluator import StudyEvaluator
 from .inferer import ZeroShotInferer
 from .launch import start_bundle
 from .optimizer import adamw, warmup_cosine
+from .speed import speed_up
 from .trainer import ItemTrainer
 from .zoo import bundle_folder, default_model, default_output_dir
 
@@ -15,6 +17,8 @@ __all__ = [
     "bundle_folder",
     "default_model",
     "default_output_dir",
+    "fit_atlas",
+    "speed_up",
     "start_bundle",
     "warmup_cosine",
 ]

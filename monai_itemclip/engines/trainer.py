@@ -68,6 +68,7 @@ class ItemTrainer(SupervisedTrainer):
         self.autocast = autocast(device, precision)
         sampler = getattr(train_data_loader, "batch_sampler", None)
         self.sampler = sampler if isinstance(sampler, StepSampler) else None
+        self.remembered: dict[str, Any] = {}  # what handlers want checkpointed, each with a state dict
         self.unreadable: dict[str, str] = {}
         # Two wrappers, since the two sides go backward at different times.
         self._texts, self._studies = _synchronised(network.text), _synchronised(_StudySide(network, loss_function))
@@ -75,6 +76,10 @@ class ItemTrainer(SupervisedTrainer):
         # Before the handlers, so that none of them can save broken weights.
         self.add_event_handler(Events.ITERATION_COMPLETED(every=check_interval) | Events.EPOCH_COMPLETED, self.check)
         self._register_handlers(handlers)
+        self.add_event_handler(Events.GET_BATCH_STARTED, self._drop_batch)
+
+    def _drop_batch(self) -> None:
+        self.state.batch = None  # or the last batch is still held while the next is put together
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict:
         studies = self._note_studies(batchdata)
@@ -143,7 +148,8 @@ class ItemTrainer(SupervisedTrainer):
         assert pairs is not None
         vectors = texts.new_zeros(pairs.batch_size, texts.shape[1])
         # The generator is put back, so that the pass with gradient meets the same dropout.
-        with torch.no_grad(), self.autocast, torch.random.fork_rng([] if texts.is_cpu else [texts.device]):
+        forked = torch.random.fork_rng([] if texts.is_cpu else [texts.device], device_type=texts.device.type)
+        with torch.no_grad(), self.autocast, forked:
             for part in filter(len, parts):
                 assert part.pairs is not None
                 vectors[needs_captions(part.pairs.places)] = self.network.vision(part).studies.to(vectors)

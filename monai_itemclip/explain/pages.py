@@ -57,8 +57,9 @@ def write_page(
     if region:
         heat = [stack.heat(region[0], 1, smooth=False) for stack in stacks]
         layers.append({"label": "The region", "kind": "region", "heat": heat})
-    _write(
+    write_html(
         path,
+        "report",
         "report",
         title=title,
         findings=explanation.findings,
@@ -70,7 +71,7 @@ def write_page(
 
 
 def write_index(path: Path, studies: Sequence[Mapping[str, Any]], unreadable: Sequence[tuple[str, str]]) -> None:
-    _write(path, "index", title="Studies", studies=studies, unreadable=unreadable)
+    write_html(path, "index", "index", title="Studies", studies=studies, unreadable=unreadable)
 
 
 class _Stack:
@@ -146,8 +147,9 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _write(path: Path, name: str, **content: Any) -> None:
-    script = (_ASSETS / f"{name}.js").read_text(encoding="utf-8")
+def write_html(path: Path, name: str, script_name: str, /, **content: Any) -> None:
+    """A template of assets/ with one of its scripts, which is the only one that the page may run."""
+    script = (_ASSETS / f"{script_name}.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     with replacing(path, durable=False) as file:
         file.writelines(_templates().get_template(f"{name}.html").generate(script=script, digest=digest, **content))

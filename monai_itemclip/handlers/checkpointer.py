@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 _FREE = {
     *("_meta_", "imports", "initialize", "finalize", "bundle_root", "dataset_dir", "output_dir", "cache_dir"),
     *("manifest", "prompts_file", "device", "workers", "token_budget", "recompute", "precision", "resume"),
-    *("eval_batch_size", "log_interval", "checkpoint_interval", "timeout_minutes"),
+    *("eval_batch_size", "log_interval", "checkpoint_interval", "timeout_minutes", "compile_layers", "packed_kernel"),
 }
 _PACKAGES = ("monai_itemclip", "monai", "torch", "pytorch-ignite", "transformers", "numpy")
 
@@ -73,6 +73,7 @@ class Checkpointer:
 
     def attach(self, trainer: ItemTrainer) -> None:
         self.parts |= {"network": trainer.network, "optimizer": trainer.optimizer, "sampler": trainer.sampler}
+        self.parts |= trainer.remembered
         trainer.add_event_handler(Events.STARTED, self.start)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self.after_step)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self.save_if_due)

@@ -1,9 +1,10 @@
-"""The terms of ItemizedCLIP's loss (arXiv 2512.11141) and Ultrasound-CLIP's (2604.01749), and their weighted sum.
+"""The terms of ItemizedCLIP's loss (arXiv 2512.11141), Ultrasound-CLIP's (2604.01749) and CS-CLIP's, and their sum.
 
 Each takes the network's `PairScores` as its input. They carry their own pairs, so the target is not used.
 Each is a sum over studies: the values of a batch's micro-batches add up to the batch's.
 """
 
+from .confidence_scaled import ConfidenceScaledLoss
 from .contrastive import ContrastiveLoss
 from .global_alignment import GlobalAlignmentLoss
 from .key_token import KeyTokenLoss
@@ -13,6 +14,7 @@ from .separation import SeparationLoss
 from .weighted import ItemizedLoss, UltrasoundLoss, WeightedLoss
 
 __all__ = [
+    "ConfidenceScaledLoss",
     "ContrastiveLoss",
     "GlobalAlignmentLoss",
     "ItemizedLoss",

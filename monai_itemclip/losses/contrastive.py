@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import needs_captions
+from .pair import needs_captions, trusted
 
 
 class ContrastiveLoss(_Loss):
@@ -28,7 +28,8 @@ class ContrastiveLoss(_Loss):
             raise ValueError("InfoNCE on a part of a batch needs the vectors of all its studies; use ItemTrainer")
         columns = (logits if input.whole is None else input.scale * input.whole[:, captions]).detach().logsumexp(0)
         # Has the gradient of the columns' log-sum-exps with respect to these rows, and adds nothing to the value.
-        shares = (logits - columns).exp().sum()
-        to_captions, to_studies = logits.logsumexp(1).sum(), columns[places].sum() + (shares - shares.detach())
-        matched = logits.gather(1, places[:, None]).sum()
-        return ((to_captions + to_studies) / 2 - matched) / input.pairs.batch_size
+        trust = input.pairs.caption_trust
+        shares = trusted((logits - columns).exp(), trust).sum()
+        rows = (logits.logsumexp(1) + columns[places]) / 2 - logits.gather(1, places[:, None])[:, 0]
+        rows = trusted(rows, None if trust is None else trust[places])
+        return (rows.sum() + (shares - shares.detach()) / 2) / input.pairs.batch_size

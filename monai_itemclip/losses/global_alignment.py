@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import pair_loss
+from .pair import pair_loss, trusted
 
 
 class GlobalAlignmentLoss(_Loss):
@@ -17,6 +17,6 @@ class GlobalAlignmentLoss(_Loss):
 
     def forward(self, input: PairScores, target: None = None) -> Tensor:
         pairs = input.pairs
-        own = pair_loss(input, input.overall.gather(1, pairs.text), 1) * (pairs.sign == 1)
-        others = pair_loss(input, input.overall, -1) * pairs.negatives
+        own = trusted(pair_loss(input, input.overall.gather(1, pairs.text), 1) * (pairs.sign == 1), pairs.trust)
+        others = trusted((pair_loss(input, input.overall, -1) * pairs.negatives).sum(1), pairs.report_trust)
         return (own.sum() + others.sum()) / (pairs.batch_size * pairs.max_findings)

@@ -15,10 +15,20 @@ def pair_loss(scores: PairScores, cosines: Tensor, sign: Tensor | int) -> Tensor
 
 
 def pair_weights(scores: PairScores, worst_weight: float) -> Tensor:
-    """1 for each pair, and `worst_weight` for the own finding with the lowest TCSim in each study (UWP)."""
+    """Each pair's trust, times `worst_weight` for the own finding with the lowest TCSim in each study (UWP).
+
+    The worst finding is either a rare lesion or a false one, so it is sought only among those that are trusted.
+    """
     local, sign = needed(scores.local, "TCSim").detach(), scores.pairs.sign
-    worst = local.masked_fill(sign != 1, torch.inf).argmin(1, keepdim=True)
-    return sign.abs().to(local).scatter_(1, worst, worst_weight)
+    weights = trusted(sign.abs().to(local), scores.pairs.trust)
+    eligible = (sign == 1) & (weights >= 0.5)
+    worst = local.masked_fill(~eligible, torch.inf).argmin(1, keepdim=True)
+    return torch.where(eligible & torch.zeros_like(eligible).scatter_(1, worst, True), worst_weight * weights, weights)
+
+
+def trusted(values: Tensor, trust: Tensor | None) -> Tensor:
+    """`values` times their `trust`, if training keeps one."""
+    return values if trust is None else values * trust.to(values)
 
 
 def needed(cosines: Tensor | None, name: str) -> Tensor:

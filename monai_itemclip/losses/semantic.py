@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import needs_captions
+from .pair import needs_captions, trusted
 
 
 class SemanticLoss(_Loss):
@@ -25,7 +25,8 @@ class SemanticLoss(_Loss):
     def forward(self, input: PairScores, target: None = None) -> Tensor:
         cosines = input.overall[:, needs_captions(input.pairs.captions)]
         wanted = needs_captions(input.pairs.target).to(cosines)
-        squared = (cosines - wanted).square().mean(1).sum()
+        squared = (cosines - wanted).square().mean(1)
         ours, theirs = ((values / self.temperature).log_softmax(1) for values in (cosines, wanted))
-        divergence = F.kl_div(ours, theirs, reduction="sum", log_target=True)
-        return (self.squared_share * squared + (1 - self.squared_share) * divergence) / input.pairs.batch_size
+        divergence = F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
+        rows = self.squared_share * squared + (1 - self.squared_share) * divergence
+        return trusted(rows, input.pairs.report_trust).sum() / input.pairs.batch_size

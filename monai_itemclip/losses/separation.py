@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import needed, pair_loss
+from .pair import needed, pair_loss, trusted
 
 
 class SeparationLoss(_Loss):
@@ -18,7 +18,7 @@ class SeparationLoss(_Loss):
 
     def forward(self, input: PairScores, target: None = None) -> Tensor:
         within, pairs = needed(input.within, "TCSim"), input.pairs
-        own = pairs.sign[:, : within.shape[1]] == 1
+        own = trusted((pairs.sign == 1).to(within), pairs.trust)[:, : within.shape[1]]
         sign = 2 * torch.eye(within.shape[1], dtype=within.dtype, device=within.device) - 1
-        losses = pair_loss(input, within, sign) * (own[:, :, None] & own[:, None, :])
+        losses = pair_loss(input, within, sign) * torch.minimum(own[:, :, None], own[:, None, :])
         return losses.sum() / (pairs.batch_size * pairs.max_findings)

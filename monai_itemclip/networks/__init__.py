@@ -5,6 +5,7 @@ from .attribute_graph import GraphTextEncoder
 from .classifier import Classifier
 from .cross_attention import CrossAttention
 from .dense import ImageEncoder
+from .estimator import TwoBranchEstimator
 from .export import FixedPrompts
 from .frozen import FrozenEncoder, with_feature_cache
 from .itemclip import ItemCLIP
@@ -29,6 +30,7 @@ __all__ = [
     "SeriesNameEncoder",
     "StudyEncoder",
     "TextEncoder",
+    "TwoBranchEstimator",
     "WordEncoder",
     "autocast",
     "monai_backbone",

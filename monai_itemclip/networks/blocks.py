@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,8 +23,32 @@ def packed_attention(qkv: Tensor, lengths: Sequence[int]) -> Tensor:
     return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
 
+def varlen_attention(qkv: Tensor, lengths: Sequence[int]) -> Tensor:
+    """The same in one call of FlashAttention, which needs a GPU and 16 bits."""
+    from torch.nn.attention.varlen import varlen_attn
+
+    if not qkv.is_cuda or qkv.element_size() != 2:
+        raise ValueError("packed_kernel needs a GPU and bf16 precision; set it to false")
+    ends = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32).to(qkv.device, non_blocking=True)
+    q, k, v = qkv.unbind(1)
+    return varlen_attn(q, k, v, ends, ends, max(lengths), max(lengths)).flatten(1)  # type: ignore[union-attr]
+
+
+class Path(NamedTuple):
+    """The tokens that take a branch under drop path. The others skip its arithmetic."""
+
+    lengths: Sequence[int]  # of their runs
+    rows: Tensor | None = None  # None: all of them
+    factor: float = 1.0
+
+
 class Block(nn.Module):
-    """A pre-norm layer. `layer_scale` adds the learned gains that DINOv2's weights need."""
+    """A pre-norm layer. `layer_scale` adds the learned gains that DINOv2's weights need.
+
+    `compiled` and `packed_kernel` choose how it trains, not what it computes; `engines.speed_up` sets them.
+    """
+
+    compiled = packed_kernel = False
 
     def __init__(
         self,
@@ -42,17 +68,46 @@ class Block(nn.Module):
         self.fc1, self.fc2 = nn.Linear(width, hidden or 4 * width), nn.Linear(hidden or 4 * width, width)
         self.gain1, self.gain2 = (nn.Parameter(torch.ones(width)) if layer_scale else None for _ in range(2))
 
-    def forward(self, x: Tensor, lengths: Sequence[int], survival: Tensor | None = None) -> Tensor:
-        """`survival` is (2, tokens, 1): drop path's factor for each of the two branches."""
-        first, second = (None, None) if survival is None else survival
-        qkv = self.qkv(self.norm1(x)).unflatten(1, (3, self.heads, -1))
-        x = _add(x, self.proj(packed_attention(qkv, lengths)), self.gain1, first)
-        return _add(x, self.fc2(F.gelu(self.fc1(self.norm2(x)))), self.gain2, second)
+    def forward(self, x: Tensor, lengths: Sequence[int], paths: Sequence[Path] | None = None) -> Tensor:
+        """`paths` has one for each of the two branches."""
+        first, second = paths or (Path(lengths), Path(lengths))
+        qkv = self._tokenwise(_qkv, _taken(x, first)).unflatten(1, (3, self.heads, -1))
+        attention = varlen_attention if self.packed_kernel and self.training else packed_attention
+        # Even with no tokens the maps run, so that DDP and the optimizer get a gradient for each parameter.
+        mixed = attention(qkv, first.lengths) if first.lengths else qkv[:, 0].flatten(1)
+        x = _add(x, self.proj(mixed), self.gain1, first)
+        return _add(x, self._tokenwise(_mlp, _taken(x, second)), self.gain2, second)
+
+    def _tokenwise(self, part: Callable[[Block, Tensor], Tensor], x: Tensor) -> Tensor:
+        """Only these parts are compiled. They see no layout, so one graph serves every layer and batch."""
+        if not (self.compiled and self.training and len(x) > 1):
+            return part(self, x)
+        torch._dynamo.mark_dynamic(x, 0)
+        return _compiled(part)(self, x)
 
 
-def _add(x: Tensor, branch: Tensor, gain: Tensor | None, survival: Tensor | None) -> Tensor:
+def _qkv(block: Block, x: Tensor) -> Tensor:
+    return block.qkv(block.norm1(x))
+
+
+def _mlp(block: Block, x: Tensor) -> Tensor:
+    return block.fc2(F.gelu(block.fc1(block.norm2(x))))
+
+
+@functools.cache
+def _compiled(part: Callable[[Block, Tensor], Tensor]) -> Callable[[Block, Tensor], Tensor]:
+    return torch.compile(part, fullgraph=True)
+
+
+def _taken(x: Tensor, path: Path) -> Tensor:
+    return x if path.rows is None else x.index_select(0, path.rows)
+
+
+def _add(x: Tensor, branch: Tensor, gain: Tensor | None, path: Path) -> Tensor:
     branch = branch if gain is None else branch * gain
-    return x + branch if survival is None else torch.addcmul(x, branch, survival)
+    if path.rows is None:
+        return x.add(branch, alpha=path.factor)
+    return x.index_add(0, path.rows, branch.to(x.dtype), alpha=path.factor)
 
 
 def sine_code(length: int, width: int, period: float = 10_000.0) -> Tensor:

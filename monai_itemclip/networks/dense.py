@@ -18,7 +18,7 @@ from ..data.loader import StudyLoader
 from ..structures import Shape
 from ..transforms import Windowd
 from .adapter import BackboneAdapter, unpatched
-from .vit import _STEM_SHARE, MEAN, STD, StudyEncoder
+from .vit import MEAN, STD, StudyEncoder
 
 
 class ImageEncoder(nn.Module):
@@ -93,13 +93,12 @@ class ImageEncoder(nn.Module):
         """`StudyEncoder.forward`, with a row for each group of patches that attend together."""
         vision, series, width = self.vision, len(self.series), self.vision.stem.out_features
         x = vision.stem((patches / 255 - MEAN) / STD)
-        if vision.histogram is not None:
-            channels = self.patch_shape[0]
-            bins = vision.histogram.in_features // channels
-            voxels = patches.unflatten(3, (channels, -1))
+        if bins := vision.bins:
+            voxels = patches.unflatten(3, (self.patch_shape[0], -1))
             index = (voxels.clamp(0, 255) * bins / 256).floor().long()
             counts = F.pad(voxels[..., :1] * 0, (0, bins - 1)).scatter_add(4, index, voxels * 0 + 1)
-            x = _STEM_SHARE * x + vision.histogram(counts.flatten(3).log1p())
+            cells = torch.arange(len(vision.position), device=x.device)
+            x = vision.with_histograms(x, counts.flatten(3).log1p(), cells)
         x = x + vision.position
         if (names := self.name_vectors()) is not None:
             x = x + names[:, None]

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..settings import Stored
 from ..structures import Embeddings, Pairs, PairScores, StudyBatch
 from .cross_attention import CrossAttention, attention_weights
+from .estimator import TwoBranchEstimator
 from .precision import at_least_float32
 
 MAX_LOG_SCALE = math.log(100)
@@ -28,6 +29,7 @@ class ItemCLIP(Stored, nn.Module):
         vision: turns a `StudyBatch` into `Embeddings`.
         text: turns a list of texts into (texts, embedding).
         attention: None scores by the study's one vector, as CLIP does, and gives no maps.
+        estimator: gives `ConfidenceScaledLoss` a confidence for each study and its caption.
     """
 
     def __init__(
@@ -37,12 +39,13 @@ class ItemCLIP(Stored, nn.Module):
         attention: CrossAttention | None,
         log_scale: float = 2.65926,
         bias: float = -10.0,
+        estimator: TwoBranchEstimator | None = None,
     ) -> None:
         super().__init__()
-        sizes = {type(part).__name__: getattr(part, "embedding", None) for part in (vision, text, attention)}
+        sizes = {type(part).__name__: getattr(part, "embedding", None) for part in (vision, text, attention, estimator)}
         if len({size for size in sizes.values() if isinstance(size, int)}) > 1:
             raise ValueError(f"expected one embedding size in all parts of the network, found {sizes}")
-        self.vision, self.text, self.attention = vision, text, attention
+        self.vision, self.text, self.attention, self.estimator = vision, text, attention, estimator
         self.log_scale, self.bias = (
             nn.Parameter(torch.tensor(float(log_scale))),
             nn.Parameter(torch.tensor(float(bias))),
@@ -56,7 +59,16 @@ class ItemCLIP(Stored, nn.Module):
         if batch.pairs is None:
             raise ValueError("the batch has no pairs; use a PairSampler as the trainer's prepare_batch")
         texts = self.text(batch.pairs.texts) if texts is None else texts
-        scores = self.pair_scores(self.vision(batch), texts, batch.pairs)
+        embeddings = self.vision(batch)
+        scores = self.pair_scores(embeddings, texts, batch.pairs)
+        if self.estimator is not None and (captions := batch.pairs.captions) is not None:
+            places, known = batch.pairs.places, texts[captions]
+            confidence = self.estimator(_unit(embeddings.studies), _unit(known[places]))
+            if studies is not None:
+                others = self.estimator(_unit(studies), _unit(known)).detach()
+            else:
+                others = confidence.new_zeros(len(captions))
+            scores = replace(scores, log_confidence=others.index_put((places,), confidence))
         return scores if studies is None else replace(scores, whole=_products(_unit(studies), _unit(texts.detach())))
 
     def pair_scores(self, embeddings: Embeddings, texts: Tensor, pairs: Pairs) -> PairScores:

@@ -13,7 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from ..settings import Stored
 from ..structures import Embeddings, StudyBatch, derived_seed
-from .blocks import Block, sine_code
+from .blocks import Block, Path, sine_code
+from .histograms import Atlas, histograms
 from .series_names import SeriesNameEncoder
 
 MEAN, STD = 0.449, 0.226
@@ -43,6 +44,7 @@ class StudyEncoder(Stored, nn.Module):
         histogram_bins: also embeds how many of a patch's voxels lie in each of this many ranges of value. Without
             pretrained weights, a small network otherwise spends most of its training on finding what is blood or air.
         recompute: activation checkpointing, for a study that is too large on its own.
+        atlas: the histograms go through an `Atlas`, which `fit_atlas` fits before training.
     """
 
     position: Tensor
@@ -65,6 +67,7 @@ class StudyEncoder(Stored, nn.Module):
         layer_scale: bool = False,
         histogram_bins: int = 0,
         recompute: bool = False,
+        atlas: bool = False,
     ) -> None:
         super().__init__()
         if local not in ("slab", "series", "study"):
@@ -77,6 +80,8 @@ class StudyEncoder(Stored, nn.Module):
 
         self.stem = nn.Linear(math.prod(self.patch_shape), width)
         self.histogram = nn.Linear(channels * histogram_bins, width, bias=False) if histogram_bins else None
+        self.bins = histogram_bins
+        self.atlas = Atlas(math.prod(self.grid), channels, histogram_bins) if atlas and histogram_bins else None
         self.register_buffer("position", sine_grid(self.grid, width))
         self.summary = nn.Parameter(torch.zeros(width))
         self.series_names = series_names
@@ -93,9 +98,8 @@ class StudyEncoder(Stored, nn.Module):
                 f"of {tuple(batch.patches.shape[1:])}. Give the network and the loader the same shape and patch."
             )
         x = self.stem(normalised(batch.patches, self.position.dtype).flatten(1))
-        if self.histogram is not None:
-            counts = _histograms(batch.patches, self.histogram.in_features // self.patch_shape[0])
-            x = _STEM_SHARE * x + self.histogram(counts.to(self.position.dtype).log1p())
+        if self.bins:
+            x = self.with_histograms(x, histograms(batch.patches, self.bins).to(self.position.dtype), batch.cells)
         x = x + self.position[batch.cells]
         if self.series_names is not None and self.name_projection is not None:
             names = self.name_projection(self.series_names([series.name for series in batch.series]))
@@ -112,32 +116,36 @@ class StudyEncoder(Stored, nn.Module):
         for layer, (block, scope) in enumerate(zip(self.blocks, self.scopes, strict=True)):
             x, groups = _regrouped(x, groups, scopes[scope]), scopes[scope]
             lengths = [1 + length for length in _flat(groups)]
-            factors = None
-            if survival is not None and self.drop_rates[layer]:
-                factors = repeated(survival[layer], [sum(study) + len(study) for study in groups]).T[..., None]
+            paths = None
+            if survival is not None and (rate := float(self.drop_rates[layer])):
+                paths = [_path(kept, groups, 1 / (1 - rate), x.device) for kept in survival[layer].T]
             recompute = self.recompute and torch.is_grad_enabled()
-            x = checkpoint(block, x, lengths, factors, use_reentrant=False) if recompute else block(x, lengths, factors)
+            x = checkpoint(block, x, lengths, paths, use_reentrant=False) if recompute else block(x, lengths, paths)
 
         summaries, patches = _parted(x, groups)
         out = self.projection(self.norm(torch.cat([*summaries, *patches])))
         studies, tokens = out.split([len(batch), len(batch.patches)])
         return Embeddings(studies, tokens, batch.lengths)
 
-    def _survival(self, batch: StudyBatch) -> Tensor | None:
-        """Drop path's factors, (layers, studies, 2), drawn from each study's own seed."""
+    def with_histograms(self, x: Tensor, counts: Tensor, cells: Tensor) -> Tensor:
+        assert self.histogram is not None
+        return _STEM_SHARE * x + self.histogram(counts if self.atlas is None else self.atlas(counts, cells))
+
+    def _survival(self, batch: StudyBatch) -> np.ndarray | None:
+        """Which branches each study takes under drop path, (layers, studies, 2), drawn from each study's own seed."""
         if not self.training or not self.drop_rates.any():
             return None
         seeds = [study.step_seed() for study in batch.studies]
         draws = [np.random.default_rng(derived_seed(seed, "path")).random((len(self.blocks), 2)) for seed in seeds]
-        rates = self.drop_rates[:, None, None]
-        return torch.from_numpy((np.stack(draws, 1) >= rates) / (1 - rates)).to(self.position, non_blocking=True)
+        return np.stack(draws, 1) >= self.drop_rates[:, None, None]
 
 
-def _histograms(patches: Tensor, bins: int) -> Tensor:
-    """(patches, channels x bins)."""
-    index = patches.flatten(2).long().mul_(bins).bitwise_right_shift_(8)
-    counts = torch.zeros(*index.shape[:2], bins, device=index.device)
-    return counts.scatter_add_(2, index, counts.new_ones(()).expand_as(index)).flatten(1)
+def _path(kept: np.ndarray, groups: Groups, factor: float, device: torch.device) -> Path:
+    lengths = [1 + length for study, taken in zip(groups, kept, strict=True) if taken for length in study]
+    if kept.all():
+        return Path(lengths, None, factor)
+    rows = np.flatnonzero(np.repeat(kept, [sum(study) + len(study) for study in groups]))
+    return Path(lengths, torch.from_numpy(rows).to(device, non_blocking=True), factor)
 
 
 def _flat(groups: Groups) -> list[int]:

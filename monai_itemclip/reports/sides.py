@@ -1,10 +1,15 @@
-"""What a text says about left and right, for augmentation that moves them."""
+"""What a text says about left and right, for augmentation that moves them and for negatives that swap them."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _SIDE = re.compile(r"(?<![a-z])(left|right|lt|rt)(?=wards?(?![a-z])|most(?![a-z])|(?![a-z]))", re.IGNORECASE)
+_BOTH = re.compile(
+    r"bilat|both|each side|contralat|b/l|predomin|mostly|mainly|more|greater|worse|larger|>", re.IGNORECASE
+)
+_STEM = re.compile(r"(?<![a-z])(?!the\b|and\b|with\b)[a-z]{3,5}")
 _OTHER = {"left": "right", "right": "left", "lt": "rt", "rt": "lt"}
 
 # Sides that no exchange of words can mirror: abbreviations, organs that lie on one side, and "left" or
@@ -36,6 +41,24 @@ def swap_sides(text: str) -> str | None:
     'Right subdural haematoma with leftward shift.'
     """
     return None if _FIXED.search(text) else _SIDE.sub(_other_side, text)
+
+
+def opposite_finding(finding: str, report: Sequence[str]) -> str | None:
+    """The finding on the other side, if it names one side and nothing in the report may put it on the other too.
+
+    >>> opposite_finding("Left effusion.", ["Left effusion.", "Right pneumothorax."])
+    'Right effusion.'
+    """
+    sides = _sides(finding)
+    if len(sides) != 1:
+        return None
+    stems = set(_STEM.findall(_SIDE.sub("", finding).lower()))
+    rivals = (text for text in report if _sides(text) - sides or (text != finding and not _sides(text)))
+    return None if any(stems & set(_STEM.findall(text.lower())) for text in rivals) else swap_sides(finding)
+
+
+def _sides(text: str) -> set[str]:
+    return {"l", "r"} if _BOTH.search(text) else {side[0].lower() for side in _SIDE.findall(text)}
 
 
 def names_a_side(text: str) -> bool:

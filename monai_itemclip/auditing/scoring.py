@@ -1,0 +1,54 @@
+"""The confidences of any records, from a trained model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ..data import Ledger, StudyDataset, study_batches
+from ..data.ledger import tallied
+from ..files import PathLike
+from ..model import Model
+from ..records import Record
+
+MIN_STUDIES = 20
+_COMPANY = 256  # studies that meet each other's findings, so that the work grows as the archive does
+
+
+def audit(
+    model: Model, records: Sequence[Record], cache_dir: PathLike | None = None, batch_size: int = 2, workers: int = 0
+) -> tuple[Ledger, list[tuple[Record, str]]]:
+    """The ledger after one pass over `records`, and the studies that could not be read."""
+    if len(records) < MIN_STUDIES:
+        raise ValueError(
+            f"an audit sets each finding against other studies' scans, so it needs at least {MIN_STUDIES} studies "
+            f"with a report; found {len(records)}. For a few, use `monai-itemclip ask`."
+        )
+    ledger, network, unreadable = Ledger(records), model.network, []
+    # Shuffled, since a manifest is often sorted by site or by disease.
+    order = np.random.default_rng(0).permutation(len(records))
+    with model.inference(), tqdm(desc="Auditing", total=len(order)) as bar:
+        for places in np.array_split(order, -(-len(order) // _COMPANY)):
+            company = [records[place] for place in places]
+            texts = [text for record in company for text in ledger.texts(record)]
+            numbers = torch.tensor(
+                [ledger.first[r.study] + place for r in company for place in range(len(ledger.texts(r)))]
+            )
+            distinct, column = np.unique(np.array(texts, object), return_inverse=True)
+            vectors, owners, kinds = network.text(list(distinct)), ledger.study[numbers], ledger.text[numbers]
+            dataset = StudyDataset(company, model.loader, cache_dir)
+            for batch in study_batches(dataset, batch_size=batch_size, workers=workers):
+                unreadable += batch.unreadable
+                bar.update(len(batch) + len(batch.unreadable))
+                if not len(batch):
+                    continue
+                cosines = network.similarity(network.vision(batch.to(model.device)), vectors)
+                probabilities = (network.log_scale.exp() * cosines + network.bias).sigmoid().cpu()[:, column]
+                for record, row in zip(batch.records, probabilities, strict=True):
+                    own = owners == ledger.study[ledger.first[record.study]]
+                    ledger.tally[numbers] += tallied(row, own, ~torch.isin(kinds, kinds[own]))
+    ledger.end_pass()
+    return ledger, unreadable

@@ -1,0 +1,19 @@
+"""Fits a network's atlas before training."""
+
+from __future__ import annotations
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from ..data import StudyDataset
+from ..networks import ItemCLIP
+
+STUDIES = 512
+
+
+def fit_atlas(network: ItemCLIP, dataset: StudyDataset, workers: int = 0) -> None:
+    """On augmented studies from all over the data set. Every rank, and every start of a run, draws the same."""
+    atlas = getattr(network.vision, "atlas", None)
+    if atlas is not None and not atlas.mean.any():  # a loaded model keeps the one that its weights were trained with
+        draws = [(index, 0, draw) for draw, index in enumerate(np.arange(STUDIES) * len(dataset) // STUDIES)]
+        atlas.fit(DataLoader(dataset, None, sampler=draws, num_workers=workers, collate_fn=lambda study: study))
