@@ -12,6 +12,8 @@ BENCHMARKS = {
     "step_chest": ("training", {"recipe": "chest_ct", "what": "step", "body": 0.7}),
     "step_chest_dense": ("training", {"recipe": "chest_ct", "what": "step"}),
     "score": ("training", {"recipe": "brain_mri", "what": "score", "studies": 1, "series": 4, "body": 0.65}),
+    "compile_layers": ("compiling", {}),
+    "data_wait": ("data_wait", {}),
     "load_nifti": ("loading", {"kind": "nifti"}),
     "load_dicom": ("loading", {"kind": "dicom"}),
     "batch_memory": ("batch_memory", {}),

@@ -1,4 +1,7 @@
-"""Peak memory of training at a batch of 64 over that at a batch of 4, with one token budget."""
+"""Peak memory of training at a batch of 64 over that at a batch of 4, with one token budget.
+
+Both fill the budget, and both go through the same number of studies: a heap's peak grows over its first passes.
+"""
 
 import itertools
 import json
@@ -11,7 +14,7 @@ from monai_itemclip.losses import ItemizedLoss
 from .harness import peak_bytes, process
 from .training import random_studies, with_findings
 
-TOKEN_BUDGET = 4096
+TOKEN_BUDGET, STUDIES = 3072, 128
 
 
 def run():
@@ -29,5 +32,7 @@ def peak_mb(batch_size):
     network = networks.ItemCLIP(vision, networks.WordEncoder(512), networks.CrossAttention())
     batches = (with_findings(random_studies(config, batch_size, 1, 0.65), 4) for _ in itertools.count())
     optimizer = adamw(network, 1e-4, 0.2)
-    ItemTrainer("cpu", 2, batches, network, optimizer, ItemizedLoss(), TOKEN_BUDGET, epoch_length=1).run()
+    ItemTrainer(
+        "cpu", STUDIES // batch_size, batches, network, optimizer, ItemizedLoss(), TOKEN_BUDGET, epoch_length=1
+    ).run()
     return peak_bytes() >> 20

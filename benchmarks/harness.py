@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-PAIRS, SECONDS = 7, 150  # as many pairs as start within this time
+PAIRS, SECONDS = 7, 60  # as many pairs as start within this time
 
 _state = {}
 
@@ -45,7 +45,7 @@ def _memory():
     return {"peak_mb": peak_bytes() >> 20, "extra_mb": (peak_bytes() - _state["before"]) >> 20}
 
 
-def compare(ours, baseline):
+def compare(ours, baseline, seconds=SECONDS):
     """Each argument is a picklable function that returns the work to time. Both run once untimed first."""
     with process() as first, process() as second:
         sides = {"ours": first, "baseline": second}
@@ -53,9 +53,9 @@ def compare(ours, baseline):
             side.submit(_build, make).result()
             side.submit(_time).result()
         pairs = []
-        while len(pairs) < PAIRS and sum(sum(pair.values()) for pair in pairs) < SECONDS:
+        while len(pairs) < PAIRS and sum(sum(pair.values()) for pair in pairs) < seconds:
             pairs.append({name: side.submit(_time).result() for name, side in sides.items()})
-            print(", ".join(f"{name} {seconds:.3f} s" for name, seconds in pairs[-1].items()), file=sys.stderr)
+            print(", ".join(f"{name} {taken:.3f} s" for name, taken in pairs[-1].items()), file=sys.stderr)
         result = {"value": round(statistics.median(pair["baseline"] / pair["ours"] for pair in pairs), 2)}
         for name, side in sides.items():
             result[f"{name}_seconds"] = round(statistics.median(pair[name] for pair in pairs), 3)

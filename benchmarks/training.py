@@ -13,7 +13,7 @@ from transformers import BertConfig
 
 from monai_itemclip import networks
 from monai_itemclip.data import PairSampler
-from monai_itemclip.engines import ItemTrainer, ZeroShotInferer, adamw
+from monai_itemclip.engines import ItemTrainer, ZeroShotInferer, adamw, speed_up
 from monai_itemclip.files import shipped
 from monai_itemclip.losses import ItemizedLoss
 from monai_itemclip.networks.precision import uses_bf16
@@ -89,7 +89,7 @@ def trainer(config, network, batches, handlers=()):
     return ItemTrainer(DEVICE, 1, batches, network, optimizer, loss, config["token_budget"], **settings)
 
 
-def workload(recipe, what, studies, size, series, body):
+def workload(recipe, what, studies, size, series, body, compile_layers=False):
     config = recipe_config(recipe)
     torch.manual_seed(0)
     batch = random_studies(config, studies, series, body)
@@ -112,7 +112,7 @@ def workload(recipe, what, studies, size, series, body):
 
         return loss_only
 
-    network = full_network(config, size)
+    network = speed_up(full_network(config, size), compile_layers)
     if what == "score":
         # Both sides have the prompts' vectors beforehand: the inferer keeps them from the untimed first call.
         inferer = ZeroShotInferer({text: [text] for text in new_texts(baseline.RECIPES[recipe].prompts)})

@@ -71,10 +71,11 @@ def own_scores(model_path, records, cache_dir):
 
 def from_audit(folder, true_manifest, trained_manifest, cache_dir):
     """The rival ranks by the same model's TCSim: a study's mean or its lowest, whichever does better."""
-    rows, noisy = rows_of(folder / "audit" / "confidence.csv"), read_manifest(trained_manifest)
+    rows = rows_of(folder / "audit" / "confidence.csv")
+    noisy = [record for record in read_manifest(trained_manifest) if record.split == "train"]
     verdicts, rival = swaps(read_manifest(true_manifest), noisy), None
-    if any(verdicts.values()):
-        scores = own_scores(folder / "model.pt", [record for record in noisy if record.split == "train"], cache_dir)
+    if len(set(verdicts.values())) == 2:
+        scores = own_scores(folder / "model.pt", noisy, cache_dir)
         rival = max(
             swap_auroc(verdicts, {study: over(own) for study, own in scores.items()}) for over in (min, np.mean)
         )

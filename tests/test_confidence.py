@@ -44,7 +44,7 @@ def scored(true, reported, unlearned=()):
     own = ledger.study == torch.arange(len(true))[:, None]
     for _ in range(3):
         logits = torch.where(known, 5.0 * holds - 4, -3) + torch.from_numpy(random.normal(0, 0.3, holds.shape))
-        ledger.tally += tallied(logits.sigmoid(), own, ~said).sum(0)
+        ledger.tally += tallied(logits.sigmoid(), own, ~said, 0 * logits).sum(0)
         ledger.end_pass()
     return ledger, holds[own]
 
@@ -56,6 +56,15 @@ def test_false_findings_are_doubted_and_true_ones_keep_their_weight(kind):
     assert roc_auc_score(holds, ledger.confidence) > 0.99
     assert ledger.confidence[~holds].max() < 0.3 and ledger.weights[~holds, 0].mean() < 0.05
     assert ledger.weights[holds, 0].median() >= 1
+
+
+def test_a_report_that_leaves_out_what_the_scan_shows_is_doubted_more():
+    true = archive()
+    places = [place for place, record in enumerate(true) if len(record.findings) >= 3][::2]
+    reported = [dataclasses.replace(r, findings=r.findings[:1]) if n in places else r for n, r in enumerate(true)]
+    ledger, _ = scored(true, reported)
+    short = torch.isin(ledger.study, torch.tensor(places))
+    assert places and ledger.report[short].max() < ledger.report[~short].min()
 
 
 def test_a_false_finding_leaves_the_true_ones_beside_it_trusted():
@@ -83,7 +92,7 @@ def test_a_model_that_knows_nothing_raises_no_alarm():
     true = archive()
     ledger, random = Ledger(true), np.random.default_rng(0)
     own = ledger.study == torch.arange(len(true))[:, None]
-    ledger.tally += tallied(torch.from_numpy(random.normal(-3, 1, own.shape)).sigmoid(), own, ~own).sum(0)
+    ledger.tally += tallied(torch.from_numpy(random.normal(-3, 1, own.shape)).sigmoid(), own, ~own, own.double()).sum(0)
     ledger.end_pass()
     assert ledger.confidence.min() > 0.3 and ledger.weights.min() > 0.9
 

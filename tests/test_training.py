@@ -14,7 +14,9 @@ import monai_itemclip
 from monai_itemclip import data, engines, networks
 from monai_itemclip.handlers import ModelSaver
 from monai_itemclip.losses import ItemizedLoss, LocalAlignmentLoss
+from monai_itemclip.networks.histograms import histograms
 from monai_itemclip.phantoms import write_phantoms
+from monai_itemclip.structures import StudyBatch
 
 from . import tiny
 
@@ -183,3 +185,29 @@ def test_bad_input_on_the_command_line_is_a_short_message(tmp_path):
     )
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert f"error: {tmp_path}/manifest.jsonl line 1, study 'a'" in done.stderr
+
+
+def test_the_atlas_is_fitted_on_the_training_scans_and_kept_by_fine_tuning(tmp_path):
+    write_phantoms("head_ct", tmp_path, 10)
+    settings = {"dataset_dir": tmp_path, "val_split": None, "epochs": 1, "batch_size": 4, "workers": 0}
+    first = tiny.run_bundle("head_ct", "train", "small", output_dir=tmp_path / "a", shift=[0, 0, 0], **settings)
+    atlas = monai_itemclip.load(tmp_path / "a" / "model.pt").network.vision.atlas
+    dataset = first.parser.get_parsed_content("train#dataset")
+    batch = StudyBatch.join([dataset[index, 1, step] for index in range(len(dataset)) for step in range(20)])
+    z = (histograms(batch.patches, atlas.bins) - atlas.mean[batch.cells]) * atlas.gain[batch.cells]
+    assert z.mean(0).abs().max() < 0.1 and 0.5 < z.std(0).max() < 1.1
+    model = {"model": tmp_path / "a" / "model.pt", "output_dir": tmp_path / "b"}
+    tiny.run_bundle("head_ct", "train", "fine_tune", **model, **settings)
+    assert torch.equal(monai_itemclip.load(tmp_path / "b" / "model.pt").network.vision.atlas.mean, atlas.mean)
+
+
+@pytest.mark.parametrize("overlay", ["clip", "siglip", "flair", "cs_clip", "published"])
+def test_each_rival_trains_from_its_overlay(overlay, tmp_path):
+    write_phantoms("head_ct", tmp_path, 10)
+    name = overlay if overlay == "published" else f"../../../examples/rivals/{overlay}"
+    settings = tiny.QUICK | {"val_split": None, "atlas": False, "epochs": 5, "image_shape": [8, 16, 16]}
+    tiny.run_bundle("head_ct", "train", "small", name, dataset_dir=tmp_path, output_dir=tmp_path / "run", **settings)
+    network = monai_itemclip.load(tmp_path / "run" / "model.pt").network
+    assert (network.attention is not None) == (overlay in ("flair", "published"))
+    assert (network.estimator is not None) == (overlay == "cs_clip")
+    assert (network.vision.histogram is None) == (overlay == "published")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from tqdm import tqdm
 
 from ..data import Ledger, StudyDataset, study_batches
@@ -39,6 +40,7 @@ def audit(
             )
             distinct, column = np.unique(np.array(texts, object), return_inverse=True)
             vectors, owners, kinds = network.text(list(distinct)), ledger.study[numbers], ledger.text[numbers]
+            units = F.normalize(vectors.float()).cpu()[column]
             dataset = StudyDataset(company, model.loader, cache_dir)
             for batch in study_batches(dataset, batch_size=batch_size, workers=workers):
                 unreadable += batch.unreadable
@@ -49,6 +51,7 @@ def audit(
                 probabilities = (network.log_scale.exp() * cosines + network.bias).sigmoid().cpu()[:, column]
                 for record, row in zip(batch.records, probabilities, strict=True):
                     own = owners == ledger.study[ledger.first[record.study]]
-                    ledger.tally[numbers] += tallied(row, own, ~torch.isin(kinds, kinds[own]))
+                    other, likeness = ~torch.isin(kinds, kinds[own]), (units @ units[own].T).amax(1)
+                    ledger.tally[numbers] += tallied(row[None], own[None], other[None], likeness[None])[0]
     ledger.end_pass()
     return ledger, unreadable

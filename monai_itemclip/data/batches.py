@@ -6,7 +6,7 @@ import gc
 import os
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,7 @@ def dealt(sizes: np.ndarray, hands: int) -> np.ndarray:
 
 
 def study_batches(
-    dataset: StudyDataset, sampler: StepSampler | None = None, batch_size: int = 1, workers: int = 0
+    dataset: StudyDataset, sampler: Iterable[list] | None = None, batch_size: int = 1, workers: int = 0
 ) -> DataLoader:
     """A loader of packed batches: the sampler's, or else each study once over all ranks, `batch_size` at a time."""
     if workers > MAX_WORKERS or batch_size < 1:
@@ -98,7 +98,7 @@ def study_batches(
     in_order = [share[start : start + batch_size] for start in range(0, len(share) or 1, batch_size)]
     return DataLoader(
         dataset,
-        batch_sampler=in_order if sampler is None else sampler,  # type: ignore[arg-type]
+        batch_sampler=in_order if sampler is None else sampler,
         num_workers=workers,
         collate_fn=StudyBatch.join,
         pin_memory=torch.cuda.is_available(),

@@ -28,14 +28,15 @@ def with_noise(
     """`records` in their order, with some reports spoilt. Scans, labels and masks stay true.
 
     Args:
-        kind: "swap" deals this `share` of the reports to other studies among them; "false_finding" adds to this
-            share of them one finding of another report; "delete" drops this share of each finding's words, but never
-            the last; "unrelated" adds studies, this share as many again, that pair a scan with a text on a knee.
+        kind: "swap" deals this `share` of the reports to other studies among them.
+            "false_finding" adds a finding of another report to this share of them; above 1, some get a second.
+            "delete" drops this share of each finding's words, but never all.
+            "unrelated" adds studies, this share as many again, that pair a scan with a text on a knee.
         source: spoil only the studies of this source.
     """
-    if kind not in KINDS or not 0 <= share <= (10 if kind == "unrelated" else 1):
+    if kind not in KINDS or not 0 <= share <= (10 if kind in ("false_finding", "unrelated") else 1):
         raise ValueError(
-            f"expected a kind of noise among {', '.join(KINDS)} and a share from 0 to 1 (for unrelated, to 10), "
+            f"expected a kind of noise among {', '.join(KINDS)} and a share from 0 to 1 (to 10 for those that add), "
             f"found {kind!r} and {share}"
         )
     places = [place for place, record in enumerate(records) if source is None or record.source == source]

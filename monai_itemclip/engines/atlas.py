@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from torch.utils.data import DataLoader
 
-from ..data import StudyDataset
+from ..data import StudyDataset, study_batches
 from ..networks import ItemCLIP
 
 STUDIES = 512
@@ -15,5 +14,5 @@ def fit_atlas(network: ItemCLIP, dataset: StudyDataset, workers: int = 0) -> Non
     """On augmented studies from all over the data set. Every rank, and every start of a run, draws the same."""
     atlas = getattr(network.vision, "atlas", None)
     if atlas is not None and not atlas.mean.any():  # a loaded model keeps the one that its weights were trained with
-        draws = [(index, 0, draw) for draw, index in enumerate(np.arange(STUDIES) * len(dataset) // STUDIES)]
-        atlas.fit(DataLoader(dataset, None, sampler=draws, num_workers=workers, collate_fn=lambda study: study))
+        draws = [[(index, 0, draw)] for draw, index in enumerate(np.arange(STUDIES) * len(dataset) // STUDIES)]
+        atlas.fit(study_batches(dataset, draws, workers=workers))

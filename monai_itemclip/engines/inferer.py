@@ -34,6 +34,8 @@ class ZeroShotInferer(Inferer):
 
     def by_label(self, values: Tensor) -> Tensor:
         """(prompts, ...) -> (labels, ...)."""
+        if len(self.texts) == len(self.labels):
+            return values
         return torch.stack([own.mean(0) for own in values.split([len(texts) for texts in self.prompts.values()])])
 
     def prompt_scores(self, embeddings: Embeddings, network: ItemCLIP) -> Tensor:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from ignite.engine import Events
 from monai.engines import IterationEvents
 from torch import Tensor, nn
@@ -58,7 +59,7 @@ class Confidence:
         numbers = torch.tensor([self.ledger.first[study] + place for study, place in pairs.findings])
         studies = self.ledger.study[numbers].unique_consecutive(return_inverse=True)[1]
         self._numbers = numbers.to(device, non_blocking=True)
-        self._tally = self.ledger.tally.new_zeros(len(numbers), 4)
+        self._tally = self.ledger.tally.new_zeros(len(numbers), self.ledger.tally.shape[1])
         if self.state.epoch <= self.warmup_epochs:
             return batch, None
         finding, report = self.ledger.weights[self._numbers].unbind(1)
@@ -71,13 +72,17 @@ class Confidence:
 
     @torch.no_grad()
     def note(self, network: nn.Module, inputs: Any, scores: PairScores) -> None:
+        """A forward hook. The trainer gives the network the batch and then the texts' vectors."""
         pairs = scores.pairs
         assert pairs.origin is not None
         cosines = scores.overall.gather(1, pairs.text) if scores.local is None else scores.local
         own = pairs.sign == 1
         own_texts = pairs.text.where(own, -1)[:, None, : pairs.max_findings]
         other = (pairs.sign == -1) & ~_from_own_report(pairs) & (pairs.text[..., None] != own_texts).all(2)
-        added: Tensor = tallied((scores.scale * cosines + scores.bias).sigmoid(), own, other)
+        vectors = F.normalize(inputs[1], dim=1)[pairs.text]
+        with torch.autocast(vectors.device.type, enabled=False):
+            likeness = (vectors @ vectors[:, : pairs.max_findings].mT).masked_fill(own_texts < 0, -1).amax(2)
+        added = tallied((scores.scale * cosines + scores.bias).sigmoid(), own, other, likeness)
         self._tally.index_add_(0, pairs.origin.flatten(), added.flatten(0, 1))
 
     def end_step(self) -> None:
@@ -91,7 +96,8 @@ class Confidence:
             found = groups(self.ledger)
             if self.log_dir is not None:
                 self._chart(found, trainer.state.epoch)
-            for group in alarms(found) if trainer.state.epoch >= self.warmup_epochs else ():
+            # Before half time, a model still doubts many findings that it goes on to learn.
+            for group in alarms(found) if 2 * trainer.state.epoch >= trainer.state.max_epochs else ():
                 if (group.kind, group.name) not in self._alarms:
                     self._alarms.add((group.kind, group.name))
                     warnings.warn(f"epoch {trainer.state.epoch}: {group.alarm}", stacklevel=2)

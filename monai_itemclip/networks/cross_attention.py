@@ -30,6 +30,10 @@ class Memory:
         """The weighted sum of the values: of all tokens, or of each text's tokens `at` (texts, count)."""
         raise NotImplementedError
 
+    def found(self, queries: Tensor) -> Tensor:
+        """What the queries read, where their weights are not wanted."""
+        return self.read(attention_weights(self.scores(queries)))
+
 
 class _Projected(Memory):
     """Maps every token once. The cheaper order for many texts."""
@@ -45,6 +49,10 @@ class _Projected(Memory):
             dense = weights.new_zeros(*weights.shape[:2], self.values.shape[1])
             weights = dense.scatter_(2, at.expand_as(weights), weights)
         return torch.bmm(weights, self.values)
+
+    def found(self, queries: Tensor) -> Tensor:
+        keys, values = (F.pad(each, (0, 0, 0, 1))[None] for each in (self.keys.mT, self.values))
+        return F.scaled_dot_product_attention(queries[None], keys.contiguous(), values, scale=1.0)[0]
 
 
 class _Absorbed(Memory):

@@ -99,9 +99,9 @@ class ItemCLIP(Stored, nn.Module):
         for memory, length in zip(memories, embeddings.lengths, strict=True):
             read, averaged = [], []
             for some in queries.split(max(1, _SCORES_A_CALL // (attention.heads * length)), 1):
-                weights = attention_weights(memory.scores(some))
-                read.append(memory.read(weights))
-                averaged.append(weights.mean(0) if maps else weights.new_empty(0))
+                weights = attention_weights(memory.scores(some)) if maps else None
+                read.append(memory.found(some) if weights is None else memory.read(weights))
+                averaged.append(unit.new_empty(0) if weights is None else weights.mean(0))
             yield (_unit(attention.merge(torch.cat(read, 1))) * unit).sum(1), torch.cat(averaged)
 
     @staticmethod
