@@ -10,7 +10,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_itemclip import auditing, data, load
+from monai_itemclip.auditing.writing import hung
 from monai_itemclip.cli import main
+from monai_itemclip.explain.views import edge_marks
 from monai_itemclip.handlers import Checkpointer
 from monai_itemclip.phantoms import write_phantoms
 
@@ -62,6 +64,14 @@ def test_training_lists_every_finding_lowest_first_and_charts_the_figures(folder
     charts = EventAccumulator(str(folder / "run/tensorboard")).Reload()
     assert [event.step for event in charts.Scalars("doubted_overall/all")] == [2, 3, 4, 5, 6, 7, 8]
     assert "confidence" in charts.Tags()["histograms"] and "doubted_source/site_a" in charts.Tags()["scalars"]
+
+
+def test_the_page_hangs_a_scan_with_the_right_on_the_left_and_moves_no_voxel(folder):
+    (series,) = load(folder / "run/model.pt").loader.read(data.read_manifest(folder)[0].series)
+    shown = hung(series)
+    assert [edge_marks(each.affine.numpy())["left"] for each in (series, shown, hung(shown))] == ["L", "R", "R"]
+    place = torch.linalg.solve(shown.affine, series.affine @ torch.tensor([4.0, 15, 9, 1]).double()).round().long()
+    assert torch.equal(shown.as_tensor()[:, 4, :, place[2]], series.as_tensor()[:, 4, :, 9]) and place[2] == 22
 
 
 def test_no_report_text_or_study_id_is_in_the_model(folder):
@@ -127,7 +137,7 @@ def test_the_commands_spoil_and_audit_any_manifest(folder, tmp_path, capsys):
     assert main(["audit", model, str(tmp_path / "confident.jsonl"), "--out", str(tmp_path)]) == 1
     assert "would replace" in capsys.readouterr().err
     assert main(["audit", model, str(folder), "--split", "val", "--out", str(tmp_path)]) == 1
-    assert "at least 20 studies" in capsys.readouterr().err
+    assert "at least 10 studies" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("itemized_weight", [0.0, 1.0])

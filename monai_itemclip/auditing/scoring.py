@@ -15,7 +15,7 @@ from ..files import PathLike
 from ..model import Model
 from ..records import Record
 
-MIN_STUDIES = 20
+MIN_STUDIES = 10
 _COMPANY = 256  # studies that meet each other's findings, so that the work grows as the archive does
 
 

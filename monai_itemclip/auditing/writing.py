@@ -11,13 +11,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from monai.data import MetaTensor
+
 from ..checking.contact_sheet import HEADING, study_strip
 from ..data import Ledger, StudyLoader, write_records
 from ..distributed import rank
 from ..explain.pages import write_html
+from ..explain.views import edge_marks
 from ..files import PathLike, replacing, spreadsheet_text
 from ..metrics.confidence import DOUBTED, MIN_GROUP, alarms, groups
 from ..records import Record
+from ..transforms.study import like
 
 LIST, PAGE, MANIFEST = "confidence.csv", "audit.html", "confident.jsonl"
 _SHOWN_STUDIES, _SHOWN_GROUPS = 40, 100
@@ -103,10 +108,20 @@ def _confident(archive: Sequence[Record], ledger: Ledger, keep: list[bool]) -> I
             yield replace(record, findings=texts) if record.findings else record
 
 
+def hung(series: MetaTensor) -> MetaTensor:
+    """With the patient's right on the left, as on every other page, whichever way the network gets it."""
+    affine = series.affine.numpy()
+    if series.meta["kind"] != "volume" or not edge_marks(affine)["left"].startswith("L"):
+        return series
+    mirror = np.diag([1.0, 1, -1, 1])
+    mirror[2, 3] = series.shape[3] - 1
+    return like(series, series.as_tensor().flip(3), affine @ mirror)
+
+
 def _study(record: Record, ledger: Ledger, loader: StudyLoader) -> dict[str, Any]:
     first, image, problem = ledger.first[record.study], "", ""
     try:
-        series = loader.read(record.series)
+        series = list(map(hung, loader.read(record.series)))
     except (ValueError, OSError) as error:
         problem = str(error)
     else:

@@ -98,7 +98,7 @@ def study_batches(
     in_order = [share[start : start + batch_size] for start in range(0, len(share) or 1, batch_size)]
     return DataLoader(
         dataset,
-        batch_sampler=in_order if sampler is None else sampler,
+        batch_sampler=in_order if sampler is None else sampler,  # type: ignore[arg-type]
         num_workers=workers,
         collate_fn=StudyBatch.join,
         pin_memory=torch.cuda.is_available(),
