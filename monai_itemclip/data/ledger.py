@@ -15,11 +15,12 @@ from ..records import Record
 BINS = 10
 _PRIOR = 0.1  # the share of wrong reports, and of false findings in right ones, that the fit starts from
 _LEAST_SHARE, _MOST_SHARES = 0.01, (0.5, 0.35)  # so a finding with no evidence either way stays above 0.3
-_SHARPNESS, _LINE, _OMISSION_LINE = 5.0, 0.8, 0.6  # chosen on phantoms
+_SHARPNESS, _LINE, _OMISSION_LINE = 2.0, 0.5, 0.6  # chosen on the training splits of phantoms and lung nodules
 _SKILLED = 0.15  # by this share, own scans must fit better for the evidence to count in full
 _STEADY = 3  # as if each text had this many more findings, all trusted; a unique text then gains nothing back
 _FEW = 0.3  # added to both sums of omissions, so that a few pairs say little
-_MOST_WEIGHT = 3
+# A pair with no weight is never learned, so the model would go on to confirm its own doubt of a true, hard finding.
+_LEAST_WEIGHT = 0.5
 _FITS = 20
 _LEAST = 1e-6  # of a probability, so that one score is never proof
 
@@ -87,7 +88,7 @@ class Ledger:
         self.seen = seen = self.sums[:, 1] > 0
         evidence = self.sums[:, 0] / self.sums[:, 1].clamp(min=1)
         # A model that trained on wrong pairs gives absent findings an evidence near 0, not below. So the line between
-        # true and false is drawn most of the way to what the same text usually gets.
+        # true and false is drawn midway to what the same text usually gets.
         sharpness = _SHARPNESS * _skill(evidence[seen])
         evidence = sharpness * (evidence - _LINE * self._of_text(evidence.clamp(min=0)))
         complete = (self.omitted + _FEW).log().diff()[:, 0]
@@ -105,10 +106,11 @@ class Ledger:
         self.report, self.confidence = report, report * finding
         # Against what no evidence gives, so that a finding loses weight only by evidence against it.
         weights = torch.stack([self.confidence / ((1 - wrong) * (1 - false)), report / (1 - wrong)], 1).clamp(max=1)
+        weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * weights
         # What a text's doubted findings lose, its others gain, so that no kind of finding fades from training.
         count = self.text.bincount(seen.double())[self.text]
         usual = (self._of_text(weights[:, 0]) * count + _STEADY) / (count + _STEADY)
-        weights /= torch.stack([usual, weights[:, 1].mean().expand_as(usual)], 1).clamp(min=1 / _MOST_WEIGHT)
+        weights /= torch.stack([usual, weights[:, 1].mean().expand_as(usual)], 1)
         self.weights = weights.to(self.tally.device)
 
     def _of_text(self, values: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ..structures import PairScores
 
+_TRUSTED = 0.75  # midway between the weights of a doubted finding and of a trusted one
+
 
 def pair_loss(scores: PairScores, cosines: Tensor, sign: Tensor | int) -> Tensor:
     """softplus(-z (scale c + bias)), with z = +1 for a match and -1 otherwise."""
@@ -21,7 +23,7 @@ def pair_weights(scores: PairScores, worst_weight: float) -> Tensor:
     """
     local, sign = needed(scores.local, "TCSim").detach(), scores.pairs.sign
     weights = trusted(sign.abs().to(local), scores.pairs.trust)
-    eligible = (sign == 1) & (weights >= 0.5)
+    eligible = (sign == 1) & (weights >= _TRUSTED)
     worst = local.masked_fill(~eligible, torch.inf).argmin(1, keepdim=True)
     return torch.where(eligible & torch.zeros_like(eligible).scatter_(1, worst, True), worst_weight * weights, weights)
 
