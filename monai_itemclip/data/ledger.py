@@ -15,7 +15,7 @@ from ..records import Record
 BINS = 10
 _PRIOR = 0.1  # the share of wrong reports, and of false findings in right ones, that the fit starts from
 _LEAST_SHARE, _MOST_SHARES = 0.01, (0.5, 0.35)  # so a finding with no evidence either way stays above 0.3
-_SHARPNESS, _LINE, _OMISSION_LINE = 2.0, 0.5, 0.6  # chosen on the training splits of phantoms and lung nodules
+_SHARPNESS, _LINE, _OMISSION_LINE = 2.0, 0.8, 0.6  # chosen on the training splits of phantoms and lung nodules
 _SKILLED = 0.15  # by this share, own scans must fit better for the evidence to count in full
 _STEADY = 3  # as if each text had this many more findings, all trusted; a unique text then gains nothing back
 _FEW = 0.3  # added to both sums of omissions, so that a few pairs say little
@@ -88,7 +88,7 @@ class Ledger:
         self.seen = seen = self.sums[:, 1] > 0
         evidence = self.sums[:, 0] / self.sums[:, 1].clamp(min=1)
         # A model that trained on wrong pairs gives absent findings an evidence near 0, not below. So the line between
-        # true and false is drawn midway to what the same text usually gets.
+        # true and false is drawn most of the way to what the same text usually gets.
         sharpness = _SHARPNESS * _skill(evidence[seen])
         evidence = sharpness * (evidence - _LINE * self._of_text(evidence.clamp(min=0)))
         complete = (self.omitted + _FEW).log().diff()[:, 0]
