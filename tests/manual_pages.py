@@ -9,9 +9,10 @@ from .conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _FENCE = re.compile(r'^( *)```(\w*)(?: title="([^"]+)")?\n(.*?)^ *```$', re.MULTILINE | re.DOTALL)
-_PROGRAMS = ("monai-itemclip", "python", "make", "torchrun", "srun", "scontrol", "head")
+_PROGRAMS = ("monai-itemclip", "python", "make", "torchrun", "srun", "scontrol")
 # A real shell does the quoting, variables and `cd`. It has no PATH, and each program only prints how it was called.
-_SHELL = "PATH=; set -e; exec 3>&1\n" + "".join(
+# `head` prints nothing: it runs beside the other end of its pipe, and their words would mix.
+_SHELL = "PATH=; set -e; exec 3>&1; head() { :; }\n" + "".join(
     f'{name}() {{ printf "%s\\0" "$PWD" {name} "$@" >&3; printf "\\1" >&3; }}\n' for name in _PROGRAMS
 )
 
