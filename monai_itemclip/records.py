@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {name: name for name in SPLITS}
+SPLIT_NAMES |= {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+NORMAL_TEXT = "Study is unremarkable."  # what a normal study with no findings trains on
 
 
 @dataclass(frozen=True, slots=True)

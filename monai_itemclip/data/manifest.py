@@ -19,14 +19,13 @@ import jiter
 
 from ..files import PathLike, replacing
 from ..readers.tables import parse_label
-from ..records import SPLITS, Record, SeriesSource
+from ..records import SPLIT_NAMES, SPLITS, Record, SeriesSource
 
 MAX_FILE_BYTES = 4 << 30
 MAX_TEXT_LENGTH = 10_000
 
 _FIELDS = {field.name for field in dataclasses.fields(Record)} - {"origin"}
 _SERIES_FIELDS = {field.name for field in dataclasses.fields(SeriesSource)}
-_SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "valid": "val", "validation": "val"}
 
 
 def read_manifest(path: PathLike) -> list[Record]:
@@ -275,14 +274,14 @@ def _record(row: dict[str, Any], folder: str, origin: str) -> Record:
     if not isinstance(series := row.get("series"), list) or not series:
         raise _unexpected('"series"', 'a list of {"path", "name"}', series)
     sources = tuple([_source(entry, folder) for entry in series])
-    if (split := _optional_name(row.get("split"), '"split"')) and split.lower() not in _SPLIT_NAMES:
+    if (split := _optional_name(row.get("split"), '"split"')) and split.lower() not in SPLIT_NAMES:
         raise _unexpected('"split"', " or ".join(SPLITS), split)
     masks, attributes = _object(row.get("masks", {}), '"masks"'), _object(row.get("attributes", {}), '"attributes"')
     return Record(
         study=study,
         series=sources,
         patient=_optional_name(row.get("patient"), '"patient"'),
-        split=_SPLIT_NAMES[split.lower()] if split else None,
+        split=SPLIT_NAMES[split.lower()] if split else None,
         findings=_texts(row.get("findings", []), '"findings"'),
         normal=bool(_truth(row.get("normal", False), '"normal"')),
         labels=_labels(_object(row.get("labels", {}), '"labels"')),

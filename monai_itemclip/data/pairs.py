@@ -11,7 +11,7 @@ import torch
 from monai.engines import PrepareBatch
 
 from ..distributed import gathered, rank
-from ..records import Record
+from ..records import NORMAL_TEXT, Record
 from ..reports.sides import opposite_finding
 from ..structures import Pairs, StudyBatch, derived_seed
 
@@ -37,7 +37,7 @@ class PairSampler(PrepareBatch):
         keep_probability: float = 0.9,
         key_fraction: float | None = 0.05,
         skip_shared: bool = False,
-        normal_text: str = "Study is unremarkable.",
+        normal_text: str = NORMAL_TEXT,
         opposite_side: bool = False,
     ) -> None:
         if max_findings < 1 or not 0 < keep_probability <= 1 or not (key_fraction is None or 0 < key_fraction <= 1):

@@ -18,6 +18,7 @@ from ..data.manifest import read_prompts, write_manifest
 from ..files import PathLike, replacing
 from ..readers.files import FILE_LIST, format_of, stem
 from ..readers.series import Skipped
+from ..records import NORMAL_TEXT
 from ..reports import Columns
 from . import ct_rate, study_json
 from .join import Match, join
@@ -196,9 +197,7 @@ def _row(study: _Study, names: Pseudonyms, out: Path) -> dict[str, Any]:
 
 def _prompt(label: str) -> str:
     words = " ".join(label.replace("_", " ").split()).rstrip(".?")
-    return (
-        "Study is unremarkable." if words.casefold() in ("normal", "is normal") else f"{words[:1].upper()}{words[1:]}."
-    )
+    return NORMAL_TEXT if words.casefold() in ("normal", "is normal") else f"{words[:1].upper()}{words[1:]}."
 
 
 def _replace_manifest(out: Path, rows: list[dict[str, Any]]) -> None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..files import PathLike
+from ..records import SPLIT_NAMES
 from ..reports import Columns, StudyReport, read_reports
-from ..reports.studies import SPLIT_NAMES
 from . import ct_rate, study_json, us365k
 
 

@@ -11,13 +11,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from monai_itemclip.readers.tables import Row, parse_label, read_table
-from monai_itemclip.records import SPLITS
+from monai_itemclip.records import SPLIT_NAMES
 
 from .columns import TEXT_ROLES, Columns, choose_columns
 from .itemizer import MAX_REPORT_CHARACTERS, itemize
 
-SPLIT_NAMES = {name: name for name in SPLITS}
-SPLIT_NAMES |= {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 _LIST = re.compile(r"""\[\s*(["'{\[]|\]$)""")  # not "[**Name**]" or "[DATE]", with which a report may start
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
