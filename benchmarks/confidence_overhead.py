@@ -49,7 +49,7 @@ def added_seconds(config, network, studies):
     others = (dataclasses.replace(batch.records[n % studies], study=f"other {n}") for n in range(ARCHIVE - studies))
     ledger = Ledger([*batch.records, *others])
     plain, weighted = (
-        training.trainer(config, network(), [batch], handlers) for handlers in ([], [Confidence(ledger, -1)])
+        training.trainer(config, network(), [batch], handlers) for handlers in ([], [Confidence(ledger, -1, 0)])
     )
     pairs = [[timed(trainer._iteration, trainer, batch) for trainer in (plain, weighted)] for _ in range(PAIRS)]
     ledger.tally += 1

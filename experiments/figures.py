@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from monai_itemclip import load
-from monai_itemclip.data import StudyDataset, read_manifest
-from monai_itemclip.metrics.confidence import ALARM_SHARE, DOUBTED, MIN_GROUP
+from monai_itemclip.data import Ledger, StudyDataset, read_manifest
+from monai_itemclip.metrics.confidence import alarms, groups
+from monai_itemclip.networks.storage import read_tensors
+from monai_itemclip.records import NORMAL_TEXT
 
 
 def rows_of(path):
@@ -64,14 +66,13 @@ def own_scores(model_path, records, cache_dir):
     with model.inference():
         for study in StudyDataset(records, model.loader, cache_dir):
             (record,) = study.records
-            texts = model.network.text(record.findings or ["Study is unremarkable."])
+            texts = model.network.text(record.findings or [NORMAL_TEXT])
             scores[record.study] = model.network.similarity(model.network.vision(study), texts)[0].tolist()
     return scores
 
 
 def from_audit(folder, true_manifest, trained_manifest, cache_dir):
     """The rival ranks by the same model's TCSim: a study's mean or its lowest, whichever does better."""
-    rows = rows_of(folder / "audit" / "confidence.csv")
     noisy = [record for record in read_manifest(trained_manifest) if record.split == "train"]
     verdicts, rival = swaps(read_manifest(true_manifest), noisy), None
     if len(set(verdicts.values())) == 2:
@@ -79,16 +80,14 @@ def from_audit(folder, true_manifest, trained_manifest, cache_dir):
         rival = max(
             swap_auroc(verdicts, {study: over(own) for study, own in scores.items()}) for over in (min, np.mean)
         )
-    trust = {row["study"]: float(row["report_confidence"]) for row in rows}
-    doubted = {}
-    for row in rows:
-        for group in ("all", f"source {row['source']}", f"finding {row['finding']}"):
-            doubted.setdefault(group, []).append(float(row["confidence"]) < DOUBTED)
-    alarmed = [group for group, flags in doubted.items() if len(flags) >= MIN_GROUP and np.mean(flags) > ALARM_SHARE]
+    ledger = Ledger(noisy)
+    ledger.load_state_dict(read_tensors(folder / "checkpoint.pt")["confidence"])
+    found = groups(ledger)
+    alarmed = [f"{group.kind} {group.name}" for group in alarms(found)]
     return {
-        "swap_auroc": swap_auroc(verdicts, trust),
+        "swap_auroc": swap_auroc(verdicts, dict(zip(ledger.first, ledger.report.tolist(), strict=True))),
         "low_tcsim_auroc": rival,
-        "doubted": float(np.mean(doubted["all"])),
+        "doubted": found[0].doubted,
         "alarms": len(alarmed),
         "alarmed": alarmed,
     }

@@ -85,8 +85,8 @@ class Table:
             self._bundle([self.configs / "evaluate.json"], folder / split, settings)
             result[split] = json.loads((folder / split / "metrics.json").read_bytes())
             result[split] |= from_scores(folder / split / "scores.csv", read_manifest(self.dataset_dir))
-        if (folder / "audit").exists():
-            result["audit"] = from_audit(folder, self.dataset_dir, manifest, self.output_dir / "cache")
+        audited = (folder / "audit").exists()
+        result["audit"] = from_audit(folder, self.dataset_dir, manifest, self.output_dir / "cache") if audited else None
         with replacing(folder / "result.json") as file:
             json.dump(result, file, indent=2)
 
@@ -101,9 +101,6 @@ class Table:
 
 def _at(result, path):
     for key in path.split("/"):
-        if key == "audit":
-            result = result.get(key)
-            continue
         if result is not None and key not in result:
             raise ValueError(f"the column {path!r} asks for {key!r}, and there the results have {list(result)}")
         result = None if result is None else result[key]

@@ -80,9 +80,12 @@ class Pairs:
     masks: tuple[Tensor, ...] = ()  # given instead of drawn: (heads, pairs, tokens), true where hidden
     findings: tuple[tuple[str, int], ...] = ()  # the whole batch's, in order: (study, place in its report)
     origin: Tensor | None = None  # (studies, pairs): the finding that each pair's text comes from
-    # From the Confidence handler, as weights that are 1 without it:
-    trust: Tensor | None = None  # (studies, pairs)
+    # From the Confidence handler:
+    trust: Tensor | None = None  # (studies, pairs): each one's weight
     report_trust: Tensor | None = None  # (studies,): that the report is this scan's
+    mixture: Tensor | None = (
+        None  # (studies, 2): logs of the chance that a statement is true, and of a false one's odds
+    )
     caption_trust: Tensor | None = None  # (B,): the mean over the findings of each study of the whole batch
     # From a CaptionSampler:
     captions: Tensor | None = None  # (B,) the caption of each study of the whole batch, as an index into `texts`
@@ -104,7 +107,8 @@ class Pairs:
 
     def __getitem__(self, rows: slice) -> Self:
         fields = ("text", "sign", "counts", "negatives", "seeds", "masks", "origin", "places", "target")
-        return replace(self, **{name: values[rows] for name, values in self._given((*fields, "trust", "report_trust"))})
+        given = self._given((*fields, "trust", "report_trust", "mixture"))
+        return replace(self, **{name: values[rows] for name, values in given})
 
     def to(self, device: torch.device | str | None, non_blocking: bool = False) -> Self:
         tensors = self._given([name for name, values in vars(self).items() if isinstance(values, Tensor)])

@@ -42,8 +42,9 @@ def gradients(method, bert, token_budget):
     trainer = ItemTrainer("cpu", 1, [None], network, optimizer, loss, token_budget, None, "fp32", prepare_batch=sampler)
     ledger = Ledger(batch.records)
     if method == "confidence":
-        ledger.weights = torch.rand(ledger.weights.shape, generator=torch.Generator().manual_seed(0)).double()
-        Confidence(ledger, warmup_epochs=-1).attach(trainer)
+        random = torch.Generator().manual_seed(0)
+        ledger.weights, ledger.report = (torch.rand(len(x), generator=random).double() for x in (ledger.text, batch))
+        Confidence(ledger, warmup_epochs=-1, tolerance=0).attach(trainer)
     terms = trainer.backward(trainer.prepare_batch(batch[start:stop])[0])
     return {**terms, "tally": ledger.tally, **{name: parameter.grad for name, parameter in network.named_parameters()}}
 

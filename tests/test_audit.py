@@ -24,6 +24,7 @@ SETTINGS = tiny.QUICK | {
     "augmentation": {},
     "val_split": None,
     "confidence_warmup": 2,
+    "confidence_tolerance": 0,
     "image_shape": [8, 32, 32],
 }
 
@@ -79,24 +80,32 @@ def test_no_report_text_or_study_id_is_in_the_model(folder):
     assert b"HYPERLINK" not in content and b"head_ct_0_0" not in content
 
 
-def test_the_weights_change_what_is_learned_but_not_during_the_warm_up(folder):
-    plain, watched, weighted = (
-        load(run / "model.pt").network.vision.stem.weight
-        for run in (train(folder, "plain"), train(folder, "watched", "confidence", confidence_warmup=8), folder / "run")
-    )
-    assert torch.equal(plain, watched) and not torch.equal(plain, weighted)
+def learned(run):
+    return load(run / "model.pt").network.vision.stem.weight
 
 
-def test_a_run_that_stops_within_an_epoch_resumes_to_the_same_model_and_audit(folder, monkeypatch):
+def test_training_is_unchanged_during_the_warm_up_and_within_the_tolerance(folder):
+    plain = learned(train(folder, "plain"))
+    assert torch.equal(plain, learned(train(folder, "warming", "confidence", confidence_warmup=8)))
+    assert torch.equal(plain, learned(train(folder, "tolerant", "confidence", confidence_tolerance=1)))
+    assert not torch.equal(plain, learned(folder / "run"))
+
+
+def test_workers_that_read_ahead_change_nothing(folder):
+    assert torch.equal(learned(train(folder, "workers", "confidence", workers=1)), learned(folder / "run"))
+
+
+@pytest.mark.parametrize("step", [35, 45])
+def test_a_run_that_stops_at_or_within_an_epoch_resumes_to_the_same_model_and_audit(folder, monkeypatch, step):
     def stop(self, trainer, after_step=Checkpointer.after_step):
-        self._terminated = trainer.state.iteration == 45
+        self._terminated = trainer.state.iteration == step
         after_step(self, trainer)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError) as stopped:
         patch.setattr(Checkpointer, "after_step", stop)
-        train(folder, "broken", "confidence")
-    assert "saved at step 45" in str(stopped.value.__cause__)
-    resumed = train(folder, "broken", "confidence")
+        train(folder, f"broken_{step}", "confidence")
+    assert f"saved at step {step}" in str(stopped.value.__cause__)
+    resumed = train(folder, f"broken_{step}", "confidence")
     states = [load(run / "model.pt").state_dict() for run in (resumed, folder / "run")]
     torch.testing.assert_close(*states, rtol=0, atol=0)
     assert listed(resumed / "audit") == listed(folder / "run/audit")
@@ -117,6 +126,13 @@ def test_the_filtered_manifest_drops_the_doubted_findings_and_nothing_else(folde
     ]
     found = data.read_manifest(tmp_path / "confident.jsonl")
     assert [dataclasses.replace(r, origin="") for r in found] == [dataclasses.replace(r, origin="") for r in expected]
+
+
+def test_the_filtered_manifest_holds_the_findings_that_were_scored(folder, tmp_path):
+    archive = data.read_manifest(folder)
+    joined = data.with_captions(archive)
+    auditing.write_audit(tmp_path, data.Ledger(joined), load(folder / "run/model.pt").loader, archive, "manifest.jsonl")
+    assert [r.findings for r in data.read_manifest(tmp_path / "confident.jsonl")] == [r.findings for r in joined]
 
 
 def test_the_commands_spoil_and_audit_any_manifest(folder, tmp_path, capsys):

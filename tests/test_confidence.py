@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from monai_itemclip import losses
-from monai_itemclip.data import CaptionSampler, Ledger, PairSampler, with_noise
+from monai_itemclip.data import CaptionSampler, Ledger, PairSampler, StepSampler, with_noise
 from monai_itemclip.data.ledger import tallied
 from monai_itemclip.engines import ItemTrainer, adamw
 from monai_itemclip.handlers import Confidence, Phases
-from monai_itemclip.losses.pair import pair_weights
+from monai_itemclip.losses.pair import pair_weights, reported_loss
 from monai_itemclip.metrics.confidence import alarms, groups
 from monai_itemclip.records import Record
 from monai_itemclip.reports import read_taxonomy
@@ -34,7 +34,7 @@ def archive(count=400):
     ]
 
 
-def scored(true, reported, unlearned=()):
+def scored(true, reported, unlearned=(), level=-3):
     """The ledger of `reported` under a model that knows `true`, and whether each finding is true."""
     ledger, random = Ledger(reported), np.random.default_rng(1)
     texts = [text for record in reported for text in ledger.texts(record)]
@@ -43,7 +43,7 @@ def scored(true, reported, unlearned=()):
     known = torch.tensor([text not in unlearned for text in texts])
     own = ledger.study == torch.arange(len(true))[:, None]
     for _ in range(3):
-        logits = torch.where(known, 5.0 * holds - 4, -3) + torch.from_numpy(random.normal(0, 0.3, holds.shape))
+        logits = torch.where(known, 5.0 * holds - 4, level) + torch.from_numpy(random.normal(0, 0.3, holds.shape))
         ledger.tally += tallied(logits.sigmoid(), own, ~said, 0 * logits).sum(0)
         ledger.end_pass()
     return ledger, holds[own]
@@ -54,8 +54,8 @@ def test_false_findings_are_doubted_and_true_ones_keep_their_weight(kind):
     true = archive()
     ledger, holds = scored(true, with_noise(true, kind, 0.3))
     assert roc_auc_score(holds, ledger.confidence) > 0.99
-    assert ledger.confidence[~holds].median() < 0.1 and 0.5 <= ledger.weights[~holds, 0].mean() < 0.7
-    assert ledger.weights[holds, 0].median() >= 1
+    assert ledger.confidence[~holds].median() < 0.1 and ledger.weights[~holds].mean() < 0.6
+    assert ledger.weights[holds].median() >= 1
 
 
 def test_a_report_that_leaves_out_what_the_scan_shows_is_doubted_more():
@@ -63,7 +63,7 @@ def test_a_report_that_leaves_out_what_the_scan_shows_is_doubted_more():
     places = [place for place, record in enumerate(true) if len(record.findings) >= 3][::2]
     reported = [dataclasses.replace(r, findings=r.findings[:1]) if n in places else r for n, r in enumerate(true)]
     ledger, _ = scored(true, reported)
-    short = torch.isin(ledger.study, torch.tensor(places))
+    short = torch.isin(torch.arange(len(true)), torch.tensor(places))
     assert places and ledger.report[short].max() < ledger.report[~short].min()
 
 
@@ -77,7 +77,7 @@ def test_a_finding_that_the_model_has_not_learned_is_not_written_off():
     true = archive()
     ledger, holds = scored(true, with_noise(true, "false_finding", 0.3), unlearned=["a cyst"])
     rare = torch.tensor([ledger.finding(number)[1] == "a cyst" for number in range(len(holds))]) & holds
-    assert rare.sum() >= 10 and ledger.weights[rare, 0].mean() > 0.8
+    assert rare.sum() >= 10 and ledger.weights[rare].mean() > 0.8
     assert "a cyst" not in [group.name for group in alarms(groups(ledger))]
 
 
@@ -95,6 +95,54 @@ def test_a_model_that_knows_nothing_raises_no_alarm():
     ledger.tally += tallied(torch.from_numpy(random.normal(-3, 1, own.shape)).sigmoid(), own, ~own, own.double()).sum(0)
     ledger.end_pass()
     assert ledger.confidence.min() > 0.3 and ledger.weights.min() > 0.9
+
+
+def test_the_fitted_shares_tell_the_kind_of_noise_and_decide_whether_training_changes():
+    true = archive()
+    clean, swapped, added = (
+        scored(true, reported)[0] for reported in (true, *(with_noise(true, k, 0.4) for k in ("swap", "false_finding")))
+    )
+    assert clean.shares.sum() < 0.05 and swapped.shares[0] > 0.25 > added.shares[0] and added.shares[1] > 0.15
+    assert Confidence(clean).shares(5) is None and Confidence(swapped).shares(1) is None
+    right = np.array([old.findings == new.findings for old, new in zip(true, swapped.records, strict=True)])
+    shares = Confidence(swapped).shares(5)
+    assert shares[right].min() > 0.5 and 0 < np.median(shares[~right]) < 0.2
+
+
+def test_a_text_that_scores_low_on_every_scan_is_not_doubted():
+    ledger, _ = scored(archive(), archive(), unlearned=["a cyst"], level=-9)
+    cysts = torch.tensor([ledger.finding(number)[1] == "a cyst" for number in range(len(ledger.text))])
+    assert ledger.confidence[cysts].min() > 0.3
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.floats(0.01, 100), min_size=2, max_size=60), st.integers(2, 9), st.integers(0, 99))
+def test_studies_are_drawn_by_their_shares_and_never_twice_in_a_batch(shares, batch_size, start):
+    sampler, shares = StepSampler(archive(len(shares)), batch_size, epochs=3), np.array(shares)
+    sampler.shares = lambda _: shares
+    batches = list(sampler)
+    assert len(batches) == sampler.epoch_length
+    assert all(len({index for index, *_ in batch}) == len(batch) == sampler.batch_size for batch in batches)
+    visits = np.bincount([index for batch in batches for index, *_ in batch], minlength=len(shares))
+    if (due := shares * visits.sum() / shares.sum()).max() <= len(batches):
+        assert np.abs(visits - due).max() < 1 + 1e-9
+    sampler.start = start % len(batches)
+    assert list(sampler) == batches[sampler.start :]
+
+
+def test_the_mixture_agrees_with_its_formula_and_lets_go_of_what_the_scan_clearly_lacks():
+    scores, _ = ultrasound_scores([1] * 5)
+    true, odds, logits = 0.6, 0.25, torch.tensor([-12, math.log(0.25), 3], dtype=torch.float64).repeat(2, 1)
+    mixture = torch.tensor([[true, (1 - true) * odds]] * 2, dtype=torch.float64).log()
+    pairs = dataclasses.replace(scores.pairs, sign=torch.tensor([[1], [-1]]), mixture=mixture)
+    cosines = ((logits.requires_grad_() - scores.bias) / scores.scale).double()
+    found = reported_loss(dataclasses.replace(scores, pairs=pairs), cosines)
+    stated = true * logits.exp() + (1 - true) * odds
+    torch.testing.assert_close(found, torch.stack([(1 + 1 / stated[0]).log(), (1 + stated[1]).log()]))
+    own, other = torch.autograd.grad(found.sum(), logits)[0]
+    assert abs(own[0]) < 1e-4 and own[1] < -0.4
+    # A text that is not learned yet is pulled both ways alike, so it does not sink.
+    assert float(odds * own[1] + other[1]) == pytest.approx(0, abs=1e-9)
 
 
 def test_scores_that_are_not_finite_are_an_error():

@@ -60,7 +60,7 @@ def test_a_step_keeps_its_tensors_on_the_device_and_reads_none_back(method, tmp_
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
     trainer = ItemTrainer("cpu", 1, [batch], network, optimizer, loss, 100, precision="fp32", prepare_batch=sampler)
     trainer.state.device = torch.device("meta")
-    Confidence(Ledger(batch.records), warmup_epochs=-1).attach(trainer)
+    Confidence(Ledger(batch.records), warmup_epochs=-1, tolerance=0).attach(trainer)
     with OneDevice():
         output = trainer._iteration(trainer, batch)
     assert all(value.is_meta for value in output.values())

@@ -46,7 +46,7 @@ def write_audit(
     check_audit(folder, manifest, keep_from)
     if rank():
         return
-    confidence, report, seen = ledger.confidence.tolist(), ledger.report.tolist(), ledger.seen.tolist()
+    confidence, report, seen = ledger.confidence.tolist(), ledger.report[ledger.study].tolist(), ledger.seen.tolist()
     worst = [number for number in ledger.confidence.argsort(stable=True).tolist() if seen[number]]
     with replacing(folder / LIST) as file:
         file.write("\ufeff")  # or Excel misreads accents
@@ -103,6 +103,7 @@ def _confident(archive: Sequence[Record], ledger: Ledger, keep: list[bool]) -> I
         if (first := ledger.first.get(record.study)) is None:
             yield record
             continue
+        record = ledger.finding(first)[0]  # as it was scored, which a config may have changed
         numbered = enumerate(ledger.texts(record), first)
         if texts := tuple(text for number, text in numbered if keep[number]):
             yield replace(record, findings=texts) if record.findings else record
@@ -134,7 +135,7 @@ def _study(record: Record, ledger: Ledger, loader: StudyLoader) -> dict[str, Any
     ]
     return {
         "record": record,
-        "report": float(ledger.report[first]),
+        "report": float(ledger.report[ledger.study[first]]),
         "findings": findings,
         "image": image,
         "problem": problem,

@@ -6,7 +6,7 @@ import gc
 import os
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ class StepSampler(Sampler):
     It is one stream, so that workers read ahead across epochs. Every batch is full, since the loss depends on
     its size; the studies that an epoch leaves over differ each time. Ranks get about equal numbers of tokens:
     as counted, for a study that the run has met, and otherwise as its number of series suggests.
+
+    Set `shares` to draw some studies more often: it is asked at each epoch, by the number of epochs before it. The
+    stream then ends with each epoch, so that nothing is read ahead by old shares, and `start` must be moved on.
     """
 
     def __init__(self, records: Sequence[Record], batch_size: int, epochs: int, seed: int = 0) -> None:
@@ -40,6 +43,7 @@ class StepSampler(Sampler):
         self.records, self.batch_size, self.seed = records, min(batch_size, len(records)), seed
         self.epoch_length = len(records) // self.batch_size
         self.steps, self.start = epochs * self.epoch_length, 0
+        self.shares: Callable[[int], np.ndarray | None] | None = None
         self._places = {record.study: index for index, record in enumerate(records)}
         self._series = np.array([len(record.series) for record in records])
         self._tokens, self._counted_at = np.zeros(len(records), np.int64), np.full(len(records), self.steps)
@@ -48,14 +52,24 @@ class StepSampler(Sampler):
         return self.steps - self.start
 
     def __iter__(self) -> Iterator[list[tuple[int, int, int]]]:
-        for step in range(self.start, self.steps):
-            epoch, place = divmod(step, self.epoch_length)
-            if place == 0 or step == self.start:
-                order = np.random.default_rng([self.seed, epoch]).permutation(len(self.records))
-            chosen = order[place * self.batch_size : (place + 1) * self.batch_size]
-            if ranks() > 1:
-                chosen = chosen[dealt(self.sizes(chosen, step), ranks()) == rank()]
-            yield [(index, self.seed, step) for index in chosen.tolist()]
+        for epoch in range(self.start // self.epoch_length, self.steps // self.epoch_length):
+            for step, chosen in enumerate(self._batches(epoch), epoch * self.epoch_length):
+                if step >= self.start:
+                    if ranks() > 1:
+                        chosen = chosen[dealt(self.sizes(chosen, step), ranks()) == rank()]
+                    yield [(index, self.seed, step) for index in chosen.tolist()]
+            if self.shares is not None:
+                return
+
+    def _batches(self, epoch: int) -> np.ndarray:
+        random, total = np.random.default_rng([self.seed, epoch]), self.epoch_length * self.batch_size
+        order = random.permutation(len(self.records))
+        if self.shares is None or (shares := self.shares(epoch)) is None:
+            return order[:total].reshape(self.epoch_length, -1)
+        visits = _capped(shares[order], total, self.epoch_length)
+        drawn = visits.cumsum().searchsorted(np.arange(total) + random.random(), "right").clip(max=len(order) - 1)
+        # Dealt like cards, so that no batch holds a study twice.
+        return random.permutation(order[drawn].reshape(-1, self.epoch_length).T)
 
     def sizes(self, chosen: np.ndarray, step: int) -> np.ndarray:
         tokens, series, counted = self._tokens[chosen], self._series[chosen], self._counted_at[chosen] + _LAG <= step
@@ -72,6 +86,12 @@ class StepSampler(Sampler):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._tokens, self._counted_at = state["tokens"].numpy(), state["counted_at"].numpy()
+
+
+def _capped(shares: np.ndarray, total: int, most: int) -> np.ndarray:
+    """`total` divided in proportion to `shares`, but evened out as far as it takes for none to pass `most`."""
+    visits, even = shares * (total / shares.sum()), total / len(shares)
+    return visits if visits.max() <= most else even + (visits - even) * (most - even) / (visits.max() - even)
 
 
 def dealt(sizes: np.ndarray, hands: int) -> np.ndarray:
@@ -108,7 +128,7 @@ def study_batches(
 
 
 def _start_worker(_: int) -> None:
-    gc.freeze()
+    gc.freeze()  # a worker that was spawned, not forked, has objects of its own
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Thread(target=_obey_parent_only, daemon=True).start()

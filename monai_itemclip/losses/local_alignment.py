@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import needed, pair_loss, pair_weights
+from .pair import needed, pair_weights, reported_loss
 
 
 class LocalAlignmentLoss(_Loss):
@@ -22,7 +22,7 @@ class LocalAlignmentLoss(_Loss):
         self.worst_weight = worst_weight
 
     def forward(self, input: PairScores, target: None = None) -> Tensor:
-        losses = pair_loss(input, self.cosines(input), input.pairs.sign)
+        losses = reported_loss(input, self.cosines(input))
         return (pair_weights(input, self.worst_weight) * losses).sum() / input.pairs.batch_size
 
     def cosines(self, scores: PairScores) -> Tensor:

@@ -8,12 +8,24 @@ from torch import Tensor
 
 from ..structures import PairScores
 
-_TRUSTED = 0.75  # midway between the weights of a doubted finding and of a trusted one
+_TRUSTED = 0.75  # the least weight of a finding that UWP may pick
 
 
 def pair_loss(scores: PairScores, cosines: Tensor, sign: Tensor | int) -> Tensor:
     """softplus(-z (scale c + bias)), with z = +1 for a match and -1 otherwise."""
     return -F.logsigmoid(sign * (scores.scale * cosines + scores.bias))
+
+
+def reported_loss(scores: PairScores, cosines: Tensor) -> Tensor:
+    """`pair_loss` of each pair by its sign. With a mixture, a match has the odds of a true statement or a false one.
+
+    A finding that the scan clearly lacks then pulls at nothing, whether the report states it or not.
+    """
+    logits = scores.scale * cosines + scores.bias
+    if (mixture := scores.pairs.mixture) is not None:
+        true, chance = mixture.to(logits).T[..., None]
+        logits = torch.logaddexp(logits + true, chance)
+    return -F.logsigmoid(scores.pairs.sign * logits)
 
 
 def pair_weights(scores: PairScores, worst_weight: float) -> Tensor:
