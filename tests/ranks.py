@@ -26,6 +26,7 @@ METHODS = {
     "confidence": lambda _: (tiny_ultrasound.network(drop_path=0.3), UltrasoundLoss(itemized_weight=1)),
     "confidence_as_written": lambda _: (tiny.with_estimator(), ConfidenceScaledLoss()),
 }
+CONFIDENT = tiny.QUICK | {"epochs": 3, "val_split": None, "confidence_tolerance": 0}
 SHARES = {1: [0, 7], 2: [0, 2, 7], 3: [0, 6, 6, 7]}  # the middle one of three ranks has no study
 
 
@@ -59,3 +60,5 @@ if __name__ == "__main__":
         paths = {"dataset_dir": folder / "data", "output_dir": folder / "three"}
         tiny.run_bundle("head_ct", "train", "small", "multi_gpu_train", **paths, **tiny.QUICK)
         tiny.run_bundle("head_ct", "evaluate", "multi_gpu_train", **paths, split="train", bootstrap=20)
+        paths["output_dir"] = folder / "three_confident"
+        tiny.run_bundle("head_ct", "train", "small", "confidence", "multi_gpu_train", **paths, **CONFIDENT)

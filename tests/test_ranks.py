@@ -13,7 +13,7 @@ from monai_itemclip.phantoms import write_phantoms
 
 from . import tiny
 from .conftest import ROOT
-from .ranks import METHODS, gradients
+from .ranks import CONFIDENT, METHODS, gradients
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,14 @@ def test_training_on_three_ranks_follows_training_on_one(folder):
     assert torch.equal(one["text.trained"], three["text.trained"])
     torch.testing.assert_close(three, one, rtol=0, atol=2e-3)
     assert load(folder / "three" / "model.pt").notes["calibration"]
+
+
+def test_confidence_on_three_ranks_draws_and_scores_as_on_one(folder):
+    paths = {"dataset_dir": folder / "data", "output_dir": folder / "one_confident"}
+    tiny.run_bundle("head_ct", "train", "small", "confidence", **paths, **CONFIDENT)
+    one, three = (torch.load(folder / f"{n}_confident/checkpoint.pt")["confidence"]["sums"] for n in ("one", "three"))
+    assert one[:, 1].all() and torch.equal(one[:, 1], three[:, 1])
+    torch.testing.assert_close(three, one, rtol=0.05, atol=1e-4)
 
 
 def test_metrics_on_three_ranks_equal_those_on_one(folder):
