@@ -1,6 +1,4 @@
-PYTHON ?= python3
-# Any torch from 2.11 on works: make install TORCH=torch
-TORCH ?= torch==2.13.0
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 DEMO ?= runs/demo
 CONFIGS := bundles/head_ct/configs
@@ -10,9 +8,8 @@ RUN := $(BIN)/python -m monai.bundle run --dataset_dir $(DEMO)/data --output_dir
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "$(TORCH)"
+.venv/.installed: pyproject.toml .python-version
+	$(BIN)/python --version 2>/dev/null | grep -qxF "$$($(PYTHON) --version)" || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 

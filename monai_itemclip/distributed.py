@@ -1,18 +1,14 @@
 """What crosses between processes. In a single process each of these does nothing."""
 
-from __future__ import annotations
-
 import atexit
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-Item = TypeVar("Item")
 
 
 def join_ranks(timeout_minutes: float = 30) -> torch.device:
@@ -38,7 +34,7 @@ def ranks() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def gathered(items: Sequence[Item]) -> list[Item]:
+def gathered[Item](items: Sequence[Item]) -> list[Item]:
     """Every rank's items, in rank order, on every rank."""
     if ranks() == 1:
         return list(items)

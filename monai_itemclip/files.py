@@ -1,7 +1,5 @@
 """Writing files safely, and finding those that come with the package."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -1,7 +1,5 @@
 """A trained model, ready for questions."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any

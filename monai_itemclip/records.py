@@ -1,7 +1,5 @@
 """One row of a manifest. Free of torch, so that tools for tables and folders start quickly."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 SPLITS = ("train", "val", "test")

@@ -1,7 +1,5 @@
 """Many studies, a few at a time: their vectors, and the best matches for a text."""
 
-from __future__ import annotations
-
 import heapq
 import os
 import warnings

@@ -1,7 +1,5 @@
 """Parts that a model file can describe as plain data, and rebuild without running code from it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from typing import Any, Self

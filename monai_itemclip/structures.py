@@ -1,7 +1,5 @@
 """The typed things that flow from the loader through the network to the loss."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

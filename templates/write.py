@@ -3,8 +3,6 @@
 Never edit bundles/ by hand; a test compares it with this.
 """
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from string import Template

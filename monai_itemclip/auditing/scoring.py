@@ -1,7 +1,5 @@
 """The confidences of any records, from a trained model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

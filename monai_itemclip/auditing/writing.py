@@ -1,7 +1,5 @@
 """An audit's folder: confidence.csv, audit.html and confident.jsonl."""
 
-from __future__ import annotations
-
 import base64
 import csv
 import io

@@ -1,7 +1,5 @@
 """Studies as the network sees them, side by side in one picture."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

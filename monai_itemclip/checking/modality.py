@@ -1,7 +1,5 @@
 """Which preprocessing suits a data set, going by a few of its scans."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections import Counter
@@ -88,7 +86,7 @@ def guess_modality(records: Sequence[Record]) -> str | None:
         with warnings.catch_warnings(action="ignore"):  # the check itself reports warnings and errors
             try:
                 scans = LoadStudyd()({"image": records[index].series})["image"]
-            except (ValueError, OSError):
+            except ValueError, OSError:
                 continue
         votes[_modality(max(scans, key=lambda scan: scan.numel()))] += 1
     for name, count in votes.most_common(1):

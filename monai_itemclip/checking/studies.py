@@ -1,7 +1,5 @@
 """Open each study as training would, and gather all that is wrong with it."""
 
-from __future__ import annotations
-
 import hashlib
 import warnings
 from collections.abc import Iterator, Sequence

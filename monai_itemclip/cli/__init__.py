@@ -4,8 +4,6 @@ Each public module here is a subcommand with `add_arguments(parser)` and `run(op
 its heavy parts inside `run`, so that `--help` answers at once.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import pkgutil

@@ -1,7 +1,5 @@
 """The options of every command that runs a model over many studies."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A quick start for the commands that run a model. Only a command may do this: the process is its own."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import sys

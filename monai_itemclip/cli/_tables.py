@@ -1,7 +1,5 @@
 """The options of every command that reads a table of reports."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Collection
 

@@ -4,8 +4,6 @@ Writes OUT/explanations: index.html, scores.csv, and for each study a page and a
 A study that cannot be read is listed with its reason, the others are finished, and the status is then 1.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging

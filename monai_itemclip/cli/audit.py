@@ -5,8 +5,6 @@ without the doubted findings. A model knows its own training pairs by heart, so 
 training writes with confidence.json.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -4,8 +4,6 @@ With --model the folder is ready for the Model Zoo or the Hugging Face hub. It g
 metrics and a model card, and nothing else from the run or the data set.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from monai_itemclip.publishing import bundle_names, write_bundle

@@ -4,8 +4,6 @@ They are stored in the model file, in place of any earlier ones. Training does t
 needs it once, and so does a model that meets new prompts or another population.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from ._running import add_running_arguments, chosen_device

@@ -4,8 +4,6 @@ The preprocessing is that of --model, or of --bundle and --config_file, or else 
 The status is 1 if there is a problem.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -4,8 +4,6 @@ The .npz file holds "studies" (ids) and "vectors" (studies, embedding), each of 
 read are listed on stderr, and the status is then 1.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from ._running import STUDIES, add_running_arguments, open_archive, unreadable_status

@@ -4,8 +4,6 @@ The result carries its tokenizer and preprocessing, and can be scored, explained
 checkpoint or the hub is run.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 

@@ -4,8 +4,6 @@ Rows are matched to scans by accession number, study UID, or folder or file name
 pseudonymous ids, and whatever identifies a patient stays in OUT/private.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
 

@@ -4,8 +4,6 @@ Each line of output is JSON: {"study", "findings", "normal"}. Rows that cannot b
 and the status is then 1.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys

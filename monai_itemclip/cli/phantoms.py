@@ -1,7 +1,5 @@
 """Write a synthetic data set with findings, masks and prompts."""
 
-from __future__ import annotations
-
 import argparse
 
 

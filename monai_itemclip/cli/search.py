@@ -4,8 +4,6 @@ Each line of output is JSON: {"prompt", "rank", "study", "score"}. Studies that 
 and the status is then 1.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 

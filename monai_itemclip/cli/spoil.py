@@ -4,8 +4,6 @@ swap: reports go to other studies. false_finding: a report gains a finding of an
 unrelated: studies are added that pair a scan with a text on something else. Labels and masks stay true.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

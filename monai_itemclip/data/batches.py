@@ -1,7 +1,5 @@
 """Which studies each step and each rank gets, and the workers that fetch them."""
 
-from __future__ import annotations
-
 import gc
 import os
 import signal

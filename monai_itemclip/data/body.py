@@ -1,7 +1,5 @@
 """Which patches hold any of the body. When in doubt, a patch is kept."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 

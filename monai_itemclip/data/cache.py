@@ -1,7 +1,5 @@
 """Preprocessed studies on disk, in 8 bits. Any number of workers and runs can share one folder."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

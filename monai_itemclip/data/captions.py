@@ -1,7 +1,5 @@
 """A study's one caption and its attributes: what Ultrasound-CLIP's terms train on."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Studies by index. Every random change follows from the seed, the step and the study."""
 
-from __future__ import annotations
-
 import dataclasses
 import pickle
 from collections.abc import Callable, Sequence

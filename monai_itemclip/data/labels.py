@@ -1,7 +1,5 @@
 """Labels in place of findings, for training a `Classifier`. Image-text training never sees them."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """How far each finding of an archive can be trusted, from the scores that a model gives it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How a scan becomes patches. A model file carries its loader, so training and inference cannot differ."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any

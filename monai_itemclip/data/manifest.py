@@ -1,7 +1,5 @@
 """A data set's two files, manifest.jsonl and prompts.json. Every fault is reported before any work starts."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import difflib

@@ -1,7 +1,5 @@
 """Between a study's tokens and any voxel grid: a source series', or a mask's."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Half-true reports made on purpose, to measure what they cost and whether they are found."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Sequence

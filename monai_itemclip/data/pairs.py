@@ -1,7 +1,5 @@
 """Draws the pairs of a training step, apart from all arithmetic."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What the overlays for public benchmarks need: all of a task's labels, and its names for series."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """Fits a network's atlas before training."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..data import StudyDataset, study_batches

@@ -1,7 +1,5 @@
 """MONAI's evaluator, for packed studies and prompts."""
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Zero-shot scores."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The first thing that a bundle runs. MONAI takes any override without a word; here each is checked."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import os

@@ -1,7 +1,5 @@
 """The recipe's optimizer and schedule."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Choices that change how fast a network trains, and nothing that it stores."""
 
-from __future__ import annotations
-
 from ..networks import ItemCLIP
 from ..networks.blocks import Block
 

@@ -1,7 +1,5 @@
 """MONAI's trainer, with the exact gradient of a large batch in the memory of a small one, on any number of ranks."""
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Iterable

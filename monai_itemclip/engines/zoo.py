@@ -4,8 +4,6 @@ Those tools tell a config neither its folder nor the weights they were given, an
 happen to fit. So both are read from the tool's own call, and the network is built from that very file.
 """
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Iterator

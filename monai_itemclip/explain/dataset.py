@@ -1,7 +1,5 @@
 """Studies that keep their scans as read, so that explaining them needs no second read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

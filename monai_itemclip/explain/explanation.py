@@ -1,7 +1,5 @@
 """One study's answers, and where each comes from."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence

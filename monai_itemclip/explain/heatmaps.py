@@ -1,7 +1,5 @@
 """Heatmaps as files: NIfTI for a volume, PNG for a picture."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence

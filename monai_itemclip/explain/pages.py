@@ -1,7 +1,5 @@
 """A study's page and a batch's index. Each is one file, which asks for nothing from the network."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import hashlib

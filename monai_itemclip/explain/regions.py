@@ -1,7 +1,5 @@
 """A mask or a box, as the tokens whose patches touch it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,7 +65,7 @@ def _box_tokens(study: StudyBatch, scans: Sequence[MetaTensor], box: Box) -> Ten
             f"found {list(box.start)} to {list(box.stop)}"
         )
     marked = np.zeros([*shape, 1][:3], bool, order="F")
-    marked[tuple(map(slice, box.start, box.stop))] = True
+    marked[tuple(map(slice, box.start, box.stop, strict=True))] = True
     if picture:
         return Placement(study, marked.shape, None, box.series).touched(marked)
     return Placement(study, marked.shape, scan.affine.numpy()).touched(marked)

@@ -1,7 +1,5 @@
 """The evaluator's handler that explains each study, and writes the batch's index."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A scan as a radiologist hangs it: in its own slices, with the patient's right on the left."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Self

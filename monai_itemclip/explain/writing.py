@@ -1,7 +1,5 @@
 """One study's folder: report.html, findings.json and heatmaps/."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Zero-shot accuracy and recall for each attribute type of a taxonomy, as a handler."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Fit a saved model's thresholds on a validation split."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

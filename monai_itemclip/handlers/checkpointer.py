@@ -1,7 +1,5 @@
 """Owns a run's folder: records the run, saves it as it goes, and resumes it."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib.metadata
 import json

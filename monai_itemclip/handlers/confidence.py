@@ -1,7 +1,5 @@
 """Training that leans on each report and each finding as far as it can be trusted."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The base of the metric handlers, each of which reports a few related figures."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The metrics that read a study's own findings, as handlers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

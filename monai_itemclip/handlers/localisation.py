@@ -1,7 +1,5 @@
 """The metrics that compare attention maps with masks, as a handler."""
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence

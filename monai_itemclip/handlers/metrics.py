@@ -1,7 +1,5 @@
 """The metrics of labels as handlers, for an evaluator's `key_val_metric` and `additional_metrics`."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Mapping, Sequence

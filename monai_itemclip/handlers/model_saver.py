@@ -1,7 +1,5 @@
 """Writes model.pt during training."""
 
-from __future__ import annotations
-
 import json
 import math
 from pathlib import Path

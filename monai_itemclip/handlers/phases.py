@@ -1,7 +1,5 @@
 """CS-CLIP's three phases of training."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ignite.engine import Events

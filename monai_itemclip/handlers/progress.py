@@ -1,7 +1,5 @@
 """One progress bar for a whole run, with the time left."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

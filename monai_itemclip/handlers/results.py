@@ -1,7 +1,5 @@
 """An evaluation's scores.csv, metrics.json and unreadable.csv."""
 
-from __future__ import annotations
-
 import csv
 import json
 import math

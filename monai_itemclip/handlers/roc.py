@@ -1,7 +1,5 @@
 """An evaluation's ROC curves, as one SVG with a panel for each label."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The layout of CT-RATE: where its tables are, what a volume's name says, and what its first release lacks."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Sequence

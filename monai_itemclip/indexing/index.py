@@ -1,7 +1,5 @@
 """Build a data set's manifest from scans and reports."""
 
-from __future__ import annotations
-
 import filecmp
 import itertools
 import json

@@ -1,7 +1,5 @@
 """Match reports to scans. A report on the wrong scan is worse than none, so whatever is ambiguous is left out."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Keep a study's known identifiers out of the texts that go into its manifest row."""
 
-from __future__ import annotations
-
 import re
 
 from ..readers.files import stem

@@ -1,7 +1,5 @@
 """Pseudonymous ids and splits, which stay as they are when a data set is indexed again."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import Counter

@@ -1,7 +1,5 @@
 """The study JSON of the ItemizedCLIP authors."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -24,7 +22,7 @@ def read_study_json(path: Path, split: str | None) -> list[tuple[StudyReport, li
         return None
     try:
         studies = json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None  # JSON lines, or broken: the table reader names the line
     if not isinstance(studies, dict) or not studies or not all(isinstance(each, dict) for each in studies.values()):
         return None

@@ -1,7 +1,5 @@
 """Find the scans under a folder, from headers alone."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor

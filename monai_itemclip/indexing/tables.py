@@ -1,7 +1,5 @@
 """All that the tables say of each study, whichever layout they are in."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The layout of US-365K: pictures, rows of {"image", "caption"} by split, and a JSON list of attributes."""
 
-from __future__ import annotations
-
 import json
 import re
 import warnings

@@ -1,7 +1,5 @@
 """CS-CLIP's loss and its two penalties, as its write-up gives them."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn.modules.loss import _Loss

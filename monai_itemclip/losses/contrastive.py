@@ -1,7 +1,5 @@
 """Symmetric InfoNCE, as in CLIP (Radford et al., arXiv 2103.00020)."""
 
-from __future__ import annotations
-
 from torch import Tensor
 from torch.nn.modules.loss import _Loss
 

@@ -1,7 +1,5 @@
 """KTA, key token alignment."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from ..structures import PairScores

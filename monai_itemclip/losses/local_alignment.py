@@ -1,7 +1,5 @@
 """ILA, item local alignment."""
 
-from __future__ import annotations
-
 from torch import Tensor
 from torch.nn.modules.loss import _Loss
 

@@ -1,7 +1,5 @@
 """What the terms share: the sigmoid loss of a pair, and the weights of a study's pairs."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Ultrasound-CLIP's semantic loss (arXiv 2604.01749)."""
 
-from __future__ import annotations
-
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.modules.loss import _Loss

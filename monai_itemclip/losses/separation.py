@@ -1,7 +1,5 @@
 """IIS, inter-item separation."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn.modules.loss import _Loss

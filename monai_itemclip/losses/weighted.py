@@ -1,7 +1,5 @@
 """A method's whole loss: named terms and their weights."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch

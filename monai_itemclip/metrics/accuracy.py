@@ -1,7 +1,5 @@
 """Accuracy of verdicts: by a threshold for each label, or by the highest score among exclusive classes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

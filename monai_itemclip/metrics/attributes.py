@@ -1,7 +1,5 @@
 """Accuracy and recall among the labels of one attribute type, of which a study may have several."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .base import ScoreMetric, mean

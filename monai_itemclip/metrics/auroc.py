@@ -1,7 +1,5 @@
 """Area under the ROC curve, where some labels are unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

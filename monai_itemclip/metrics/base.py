@@ -1,7 +1,5 @@
 """What the metrics share: a list of small results, one a study, that is combined over ranks at the end."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

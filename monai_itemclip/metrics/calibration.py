@@ -1,7 +1,5 @@
 """Thresholds and probabilities, fitted on a validation split and kept in a model's notes."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A ledger's confidences overall, by source and by finding, and the alarm."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 

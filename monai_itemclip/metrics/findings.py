@@ -1,7 +1,5 @@
 """How well a study's own findings are represented: all of them, and each in its own place."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch

@@ -1,7 +1,5 @@
 """Whether an attention map lies on the finding: overlap with its mask, and where its peak points."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A finding's mask against a study's tokens, and an attention map against the mask."""
 
-from __future__ import annotations
-
 import hashlib
 import warnings
 

@@ -1,7 +1,5 @@
 """Retrieval between studies and the texts of their findings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

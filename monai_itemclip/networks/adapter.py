@@ -1,7 +1,5 @@
 """One of MONAI's dense networks as the vision tower."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Ultrasound-CLIP's attribute graph (arXiv 2604.01749), around any text tower."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """A transformer layer over packed tokens, and fixed position codes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence

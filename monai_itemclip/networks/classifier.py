@@ -1,7 +1,5 @@
 """A trained vision tower under a linear map to fixed labels: for a linear probe, or for supervised fine-tuning."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

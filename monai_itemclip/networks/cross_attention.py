@@ -1,7 +1,5 @@
 """Each text looks at a study's tokens, and gives back what it found there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -119,7 +117,7 @@ class CrossAttention(Stored, nn.Module):
             F.linear(tokens, weight.flatten(0, 1), bias.flatten()).unflatten(1, bias.shape).split(list(lengths))
             for weight, bias in (key, value)
         )
-        return map(_Projected, keys, values)
+        return map(_Projected, keys, values, strict=True)
 
     def merge(self, read: Tensor) -> Tensor:
         """(heads, texts, size) -> (texts, embedding)."""

@@ -3,8 +3,6 @@
 Where the packed network drops a patch, this hides it from attention. The results are the same.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

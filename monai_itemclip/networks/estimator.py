@@ -1,7 +1,5 @@
 """CS-CLIP's confidence estimator, as its write-up gives it."""
 
-from __future__ import annotations
-
 import torch.nn.functional as F
 from torch import Tensor, nn
 

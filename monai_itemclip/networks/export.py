@@ -1,7 +1,5 @@
 """The network as MONAI's Zoo expects one: an image tensor in, a score for each label out. It scripts and exports."""
 
-from __future__ import annotations
-
 import json
 import warnings
 from collections.abc import Mapping, Sequence
@@ -159,5 +157,5 @@ def _within(stored: Any, own: Any) -> bool:
     if isinstance(stored, dict) and isinstance(own, dict):
         return all(key in own and _within(value, own[key]) for key, value in stored.items())
     if isinstance(stored, list) and isinstance(own, list):
-        return len(stored) == len(own) and all(map(_within, stored, own))
+        return len(stored) == len(own) and all(map(_within, stored, own, strict=True))
     return stored == own

@@ -1,7 +1,5 @@
 """A pretrained ViT that stays as it is, under a small trained map: for sets too small to fine-tune on."""
 
-from __future__ import annotations
-
 import hashlib
 import warnings
 from collections.abc import Sequence
@@ -66,7 +64,7 @@ class FrozenEncoder(Stored, nn.Module):
         if (batch.grid, batch.patches.shape[1:]) != (self.grid, self.patch_shape):
             raise ValueError(f"expected {self.grid} patches of {self.patch_shape}; give the loader the same sizes")
         lengths, counts = [series.length for series in batch.series], [len(study.series) for study in batch.studies]
-        outputs = list(map(self._outputs, batch.patches.split(lengths), batch.cells.split(lengths)))
+        outputs = list(map(self._outputs, batch.patches.split(lengths), batch.cells.split(lengths), strict=True))
         features = torch.cat(outputs).to(self.position)
         if self.training and self.dropout:
             randoms = (np.random.default_rng(derived_seed(study.step_seed(), "channels")) for study in batch.studies)
@@ -91,7 +89,7 @@ class FrozenEncoder(Stored, nn.Module):
         if path.exists():
             try:
                 return torch.from_numpy(np.load(path)).to(patches.device)
-            except (ValueError, EOFError):
+            except ValueError, EOFError:
                 warnings.warn(f"cache entry {path} is damaged and will be made again", stacklevel=2)
         outputs = self._encode(patches, cells)
         self._written += outputs.nbytes

@@ -1,7 +1,5 @@
 """How many of a patch's voxels lie in each range of value, and how unusual that is at its place."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch

@@ -1,7 +1,5 @@
 """The network: two towers, a cross-attention between them, and the scale and bias of the pair loss."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The precision of the arithmetic. Weights are always float32."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """A MONAI backbone with the weights of an existing bundle."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

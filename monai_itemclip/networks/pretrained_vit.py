@@ -1,7 +1,5 @@
 """Start a study encoder from a 2D ViT: a timm, ViT or DINOv2 checkpoint, on the hub or in a folder."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

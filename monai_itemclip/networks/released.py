@@ -1,7 +1,5 @@
 """The checkpoints that ItemizedCLIP's authors released, as our network and loader."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A vector for a series' name, such as "AX_FLAIR", read character by character."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """model.pt: the weights, with the architecture, tokenizer and preprocessing as plain data."""
 
-from __future__ import annotations
-
 import json
 import pickle
 import zipfile

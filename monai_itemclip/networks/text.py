@@ -1,7 +1,5 @@
 """Any Hugging Face encoder as the text tower."""
 
-from __future__ import annotations
-
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence

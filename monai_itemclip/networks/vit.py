@@ -1,7 +1,5 @@
 """The hierarchical ViT of HLIP (Zhao et al., arXiv 2505.21862), on packed studies."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

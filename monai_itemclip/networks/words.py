@@ -1,7 +1,5 @@
 """A small text tower that needs no download: for phantoms, and for findings written from a few templates."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import re

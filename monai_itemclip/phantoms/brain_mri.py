@@ -1,7 +1,5 @@
 """Brain MRI phantoms: one to four sequences of a head, each on its own grid."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

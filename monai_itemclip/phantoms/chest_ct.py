@@ -1,7 +1,5 @@
 """Chest CT phantoms. The heart is on the left, and in some studies the field of view cuts the lungs."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

@@ -4,11 +4,9 @@ Lengths are millimetres in the body's own frame: x to the right, y to the front,
 *depth* map: about the distance to its surface, positive inside.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +17,6 @@ Array = NDArray[Any]
 Triple = tuple[float, float, float]
 Range = tuple[float, float]
 Box = tuple[slice, ...]
-Look = TypeVar("Look")
 
 NORMAL_SHARE = 0.15
 MAX_FINDINGS = 5
@@ -40,7 +37,7 @@ PROMPT_FRAMES = ("Findings are consistent with {}.", "The scan shows evidence of
 
 
 @dataclass(frozen=True, eq=False)
-class Kind(Generic[Look]):
+class Kind[Look]:
     """A kind of finding: an ellipsoid cut to one tissue or, given a thickness, a layer under its surface."""
 
     name: str
@@ -60,7 +57,7 @@ class Kind(Generic[Look]):
 
 
 @dataclass(frozen=True)
-class Finding(Generic[Look]):
+class Finding[Look]:
     kind: Kind[Look]
     side: str  # "left", "right" or empty
 
@@ -160,12 +157,12 @@ def noise(rng: Generator, shape: tuple[int, ...], deviation: float) -> Array:
     return rng.standard_normal(shape, np.float32) * deviation
 
 
-def pick(rng: Generator, choices: Sequence[Look]) -> Look:
+def pick[Look](rng: Generator, choices: Sequence[Look]) -> Look:
     return choices[int(rng.integers(len(choices)))]
 
 
 @dataclass(frozen=True)
-class Lesion(Generic[Look]):
+class Lesion[Look]:
     finding: Finding[Look]
     centre: Array
     radii: Array
@@ -200,7 +197,7 @@ class Lesion(Generic[Look]):
         return mask
 
 
-def draw_lesions(rng: Generator, kinds: Sequence[Kind[Look]], grid: Grid) -> list[Lesion[Look]]:
+def draw_lesions[Look](rng: Generator, kinds: Sequence[Kind[Look]], grid: Grid) -> list[Lesion[Look]]:
     """A study's lesions. Earlier kinds are placed first; one that finds no free room does not occur."""
     if rng.random() < NORMAL_SHARE:
         return []
@@ -223,7 +220,7 @@ def draw_lesions(rng: Generator, kinds: Sequence[Kind[Look]], grid: Grid) -> lis
     return lesions
 
 
-def _propose(rng: Generator, finding: Finding[Look], grid: Grid) -> Lesion[Look]:
+def _propose[Look](rng: Generator, finding: Finding[Look], grid: Grid) -> Lesion[Look]:
     kind = finding.kind
     radii = rng.uniform(*kind.radius) * rng.uniform(0.9, 1.1, 3) * kind.aspect
     low, high = np.transpose(kind.site)

@@ -1,7 +1,5 @@
 """Head CT phantoms. The anatomy is mirror-symmetric in distribution, and only "left" and "right" name a side."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

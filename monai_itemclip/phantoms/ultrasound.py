@@ -1,7 +1,5 @@
 """Ultrasound phantoms, drawn from their taxonomy attributes. Here x runs across the picture and y down it."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Write phantoms as a data set: manifest, prompts, images and masks."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

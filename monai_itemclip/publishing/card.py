@@ -1,7 +1,5 @@
 """The part of a model card that describes trained weights."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Writes the folder. Each file in it is named here: nothing is copied from a run but weights and figures."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import json
 import shutil

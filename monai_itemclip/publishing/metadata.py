@@ -1,7 +1,5 @@
 """What a bundle's metadata.json says of its network and its results."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

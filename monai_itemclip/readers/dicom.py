@@ -1,7 +1,5 @@
 """DICOM files to volumes and pictures."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

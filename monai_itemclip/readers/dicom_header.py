@@ -1,7 +1,5 @@
 """The attributes of a DICOM file that reading and indexing need, and whether it is a scan at all."""
 
-from __future__ import annotations
-
 import io
 import mmap
 import re

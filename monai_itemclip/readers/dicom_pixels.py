@@ -1,7 +1,5 @@
 """The pixels of DICOM files: slices in real units, and pictures as displayed."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 

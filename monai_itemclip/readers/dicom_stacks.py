@@ -1,22 +1,18 @@
 """Sort the slices of a DICOM series into stacks, by their place in the patient and never by file name or number."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .dicom_header import Header
 from .dicom_pixels import stored_frames
 from .series import Skipped, decoding
-
-T = TypeVar("T")
 
 ONE_POSITION = "a single position is not a volume"
 UNPLACED = "no position, orientation or pixel spacing, so left and right are unknown"
@@ -64,7 +60,7 @@ class Slice:
         return get("InstanceNumber", ()), get("TriggerTime", ()), get("AcquisitionTime", ""), self.index
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

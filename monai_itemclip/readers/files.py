@@ -1,7 +1,5 @@
 """Which files make up a source, and the format of each."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

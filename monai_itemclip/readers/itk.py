@@ -1,7 +1,5 @@
 """NRRD and MetaImage, through SimpleITK."""
 
-from __future__ import annotations
-
 import numpy as np
 import SimpleITK as sitk
 

@@ -1,7 +1,5 @@
 """NIfTI-1 and NIfTI-2. nibabel interprets the header; the voxels go straight into their array."""
 
-from __future__ import annotations
-
 import math
 import os
 from typing import IO, Any

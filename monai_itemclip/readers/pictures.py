@@ -1,7 +1,5 @@
 """PNG and JPEG, as a viewer shows them."""
 
-from __future__ import annotations
-
 import numpy as np
 from PIL import Image, ImageOps
 

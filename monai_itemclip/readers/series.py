@@ -1,7 +1,5 @@
 """What every format's reader returns, and the rules on sizes and values that they share."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -52,7 +50,7 @@ def decoding(path: str) -> Iterator[None]:
     """Name the file in what a decoder raises: on damaged bytes they raise nearly every type of exception."""
     try:
         yield
-    except (Unusable, MemoryError, FileNotFoundError, PermissionError, Warning):
+    except Unusable, MemoryError, FileNotFoundError, PermissionError, Warning:
         raise
     except Exception as error:
         if isinstance(error, ValueError) and str(error).startswith(path):

@@ -1,7 +1,5 @@
 """Read any scan, in any supported format, as MetaTensors."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections import Counter

@@ -1,7 +1,5 @@
 """CSV, TSV, xlsx and JSON lines as rows of text. Free of torch."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 import json

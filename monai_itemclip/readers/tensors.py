@@ -1,7 +1,5 @@
 """The tensors that the ItemizedCLIP and HLIP authors' scripts write. They hold no geometry, so it is implied."""
 
-from __future__ import annotations
-
 import os
 import re
 import zipfile

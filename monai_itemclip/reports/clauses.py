@@ -1,7 +1,5 @@
 """What is left of a sentence when its normal, negated and advisory clauses are gone."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Which column of a table of reports holds what."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace

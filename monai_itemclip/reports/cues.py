@@ -1,7 +1,5 @@
 """What one phrase says, taken alone."""
 
-from __future__ import annotations
-
 import re
 from enum import IntEnum, auto
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """A free-text radiology report as the list of its abnormal findings."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 

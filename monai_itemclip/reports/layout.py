@@ -1,7 +1,5 @@
 """A report's text as sentences, each with its section and the headings above it."""
 
-from __future__ import annotations
-
 import html
 import re
 import unicodedata

@@ -4,8 +4,6 @@ The lists only ever license dropping a clause or mark one as abnormal. A word th
 as a possible finding.
 """
 
-from __future__ import annotations
-
 import re
 from enum import IntEnum, auto
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Sentences that only give the size of an organ, of which ultrasound reports are full."""
 
-from __future__ import annotations
-
 import re
 
 from .lexicon import NEUTRAL, kinds_of, pattern

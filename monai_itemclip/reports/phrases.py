@@ -1,7 +1,5 @@
 """A sentence cut at its commas and conjunctions, and each piece judged alone."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Folding an impression into the findings that it repeats."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """How far a "no", a "normal" or a "recommended" reaches among the phrases of a sentence."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 from itertools import pairwise, takewhile

@@ -1,7 +1,5 @@
 """What a text says about left and right, for augmentation that moves them and for negatives that swap them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

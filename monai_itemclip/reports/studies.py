@@ -1,7 +1,5 @@
 """A table of reports as the findings and labels of each study."""
 
-from __future__ import annotations
-
 import ast
 import json
 import os

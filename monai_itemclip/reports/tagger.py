@@ -1,7 +1,5 @@
 """From a caption to the taxonomy's labels that it asserts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import pairwise

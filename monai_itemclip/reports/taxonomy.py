@@ -1,7 +1,5 @@
 """Attribute types, their labels and synonyms, and how alike two labels are. docs/ultrasound.md has the file format."""
 
-from __future__ import annotations
-
 import difflib
 import itertools
 import json

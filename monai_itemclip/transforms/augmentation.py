@@ -3,8 +3,6 @@
 They change the patient and not the frame, so affines stay as they are.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 

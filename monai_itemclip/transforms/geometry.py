@@ -1,7 +1,5 @@
 """Bring each series onto the network's grid: (channels, depth, rows, columns), with a true affine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

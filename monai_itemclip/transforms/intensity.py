@@ -3,8 +3,6 @@
 A series that the ItemizedCLIP authors' scripts have already clipped or windowed is not scaled a second time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np

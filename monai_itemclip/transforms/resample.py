@@ -1,7 +1,5 @@
 """Reorient, resize, pad and crop in one separable pass that computes only the output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

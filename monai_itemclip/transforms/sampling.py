@@ -1,7 +1,5 @@
 """Random training texts from a study's findings."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A study in a MONAI dictionary: loading it, and the base of the transforms that go series by series."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
