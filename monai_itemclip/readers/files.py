@@ -17,7 +17,7 @@ FORMATS = {
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
     **dict.fromkeys((".png", ".jpg", ".jpeg"), "picture"),
     **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
-    ".pt": "tensor",
+    **dict.fromkeys((".pt", ".npz"), "tensor"),
 }
 _MASK = re.compile(r"(?<![a-z])(masks?|seg|segmentations?|labels?|labelmap)(?![a-z])", re.IGNORECASE)
 _DATA_FILE = re.compile(r"^(?:ElementDataFile\s*=|data ?file:)[ \t]*(.*?)\s*$", re.MULTILINE)
