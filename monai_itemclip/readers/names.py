@@ -1,0 +1,119 @@
+"""The name of a series. Descriptions and file names may hold a patient's, so only known words stay."""
+
+import os
+import re
+import unicodedata
+from functools import lru_cache
+from itertools import groupby
+
+from .files import stem
+
+_SIDES = """left right lt rt l r lft rgt bilat bilateral both links rechts linke rechte linker rechter beidseits bds
+    gauche droit droite izq izda izdo izquierda izquierdo der dcha dcho derecha derecho esq esquerda esquerdo dir
+    direita direito sinistra sinistro destra destro sx dx sin dex dext sinister sag lewa lewy prawa prawy"""
+_IMAGING = """ct cta ctv ctp ctpa ncct nect cect nchct ldct hrct cbct mr mri mra mrv mrcp us pet spect xr cr tc tac irm
+    ax axi axial axials tra trans transverse transversal cor coro coronal sagittal sagital obl obli oblique lat lateral
+    ap pa mpr mip minip vrt avg reformat reformats reformatted rfmt recon recons reconstruction iso isotropic vol volume
+    flair dwi dti adc eadc trace tracew fa colfa tensor diff diffusion swi swip gre tof pca mprage mpr rage spgr fspgr
+    pd pdw dp stir tir tirm spir spair tse fse frfse ssfse se ir psir ffe tfe bffe btfe epi ep fl tfl spc de ciss fiesta
+    haste trufi ssfp vibe lava thrive cube propeller prop resolve flash medic merge caipi grappa sense mddw moco mtc
+    asl pcasl bold fmri rest dsc dce cbf cbv mtt ttp tmax perf perfusion dyn dynamic hemo mag magnitude pha phase real
+    imaginary map mapping field echo multi dual single fs fat fatsat sat water opp dark fluid blood star weighted nd
+    pre post contrast noncontrast non con gd gad gado gadolinium ce nc iv oral enhanced unenhanced plain with without
+    native nativ km kontrast contraste sans avec simple arterial venous portal delayed early late angio angiography
+    bolus sub subtraction runoff insp exp inspiration expiration prone supine gated helical spiral seq spectral iodine
+    vnc mono energy dose std stnd standard routine protocol thin thins thick slice slices smooth medium detail plus soft
+    tissue window win wnd kernel hr res highres hires asir idose imr aidr safire admire imar semar corr corrected ac nac
+    mm cm kv kvp kev ms sec min cc ml sl fov bh fb nav asc desc orig original derived norm upper lower whole wb
+    brain head skull face facial orbit orbits sinus sinuses iac sella pituitary temporal cow neck carotid thyroid
+    cerebral stroke trauma subdural chest thorax lung lungs pulmonary pe mediastinum mediastinal heart cardiac coronary
+    aorta breast axilla abd abdo abdomen pelvis cap liver kidney renal pancreas spleen gallbladder bladder prostate
+    uterus ovary testis spine cspine tspine lspine cervical thoracic lumbar sacrum shoulder elbow wrist hand hip knee
+    ankle foot femur leg arm body bone bones vessel artery vein mca ica mlo mode bmode doppler color colour power cine
+    loop elastography radial antiradial image scan series schadel kopf hals lunge knochen weichteil becken knie hws
+    schulter bws lws crane cerveau poumon genou sein craneo cranio cerebro encefalo torax torace pulmon mama rodilla"""
+# Names too, or parts of a record number. These stay only where the words on both sides do.
+_DOUBTFUL = """li re sol dixon swan bravo vista space blade drive clear ideal smart fast turbo sharp long short high
+    low black white art tor ven med mid in out on to of and wo no os hu"""
+_KNOWN = frozenset(f"{_SIDES} {_IMAGING}".split())
+_WEAK = frozenset(_DOUBTFUL.split())
+
+_SEPARATORS = r"\s_\-.,:;/+*&%#=^~'()<>\[\]"
+# A word is a date or a grouped number, or runs from one separator to the next, taking in decimal points.
+_WORD = re.compile(rf"(\d+([-./_: ])\d+(?:\2\d+)+(?![^\W_])|(?:\d[.,](?=\d)|[^{_SEPARATORS}])+)")
+_SIZE = r"\d{0,2}[.,]\d{1,3}|\d"
+_SETTING = re.compile(
+    rf"\d[.,]\d{{1,3}}|b\d{{1,4}}|(({_SIZE}|\d\d)(x({_SIZE}))*(mm|cm|t|sl|ch|dirs?|sec|min)|({_SIZE})(x({_SIZE}))+)"
+    r"|\d{2,3}(kvp?|kev|cc|ml|ms)|t[eir]\d{1,4}|[bhiju]\d\d[fsh]|[bhq][rflv]\d\d[a-z]?|fc\d\d|[ctls][1-7]|p[2-4]"
+    r"|[左右双雙侧側头頭颅脑胸腹部肺骨窗膝肩髋乳腺平扫增强]{2,}|[左右]|лев(ый|ая)|прав(ый|ая)|слева|справа",
+    re.IGNORECASE,
+)
+_WEIGHTING = re.compile(r"t[12]|[234]d", re.IGNORECASE)
+_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|\S")
+
+
+def _is_known(part: str) -> bool:
+    """A known word, or two run together ("leftknee"). Short ones would also spell names ("Petra")."""
+    halves = ((part[:cut], part[cut:]) for cut in range(2, len(part) - 1) if max(cut, len(part) - cut) > 3)
+    return part in _KNOWN or any(first in _KNOWN and second in _KNOWN for first, second in halves)
+
+
+def _stays(word: str, numbers: bool) -> bool | None:
+    """None for a word whose neighbours decide."""
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))
+    if len(plain) > 40:
+        return False
+    if _SETTING.fullmatch(word) or _is_known(plain.lower()):
+        return True
+    if re.fullmatch(r"0|[1-9]\d?([.,]\d)?", plain):
+        return None if numbers else False
+    rest, weightings = _WEIGHTING.subn(" ", plain)
+    parts = [part.lower() for part in _PART.findall(rest)]
+    others = [part for part in parts if len(part) == 1 or not _is_known(part)]
+    if len(others) > 2 or not all(part in _WEAK or (len(part) == 1 and part.isascii()) for part in others):
+        return False
+    if weightings or len(others) < len(parts):
+        return numbers or weightings > 0 or not any(map(str.isdigit, others))
+    return None if len(parts) == 1 else False
+
+
+@lru_cache(maxsize=4096)  # the slices of a series share it
+def series_name(text: str, private: str = "", *, numbers: bool = True) -> str:
+    """The imaging words of a series description, as they are written there. Empty if it has none.
+
+    `private` holds the patient's name and ids where they are known, for a patient called Head or Dixon.
+
+    >>> series_name("DOE^JANE 4711 AX T2 FLAIR"), series_name("Thorax 1.0 B70f")
+    ('AX T2 FLAIR', 'Thorax 1.0 B70f')
+    """
+    text, own = " ".join(text.split()), set(re.split(r"[\W_]+", private.casefold())) - {"left", "right"}
+    words = list(_WORD.finditer(text))
+    verdicts = [_stays(word[0], numbers) for word in words]
+    for index, word in enumerate(words):
+        if word[0].casefold() in own and (len(word[0]) > 2 or not verdicts[index]):
+            verdicts[index] = False
+    if True not in verdicts:
+        return ""
+    if False not in verdicts:
+        return text
+    runs = [(verdict, len(list(run))) for verdict, run in groupby(verdicts)]
+    stays = []
+    for index, (_, length) in enumerate(runs):
+        near = [verdict for verdict, _ in runs[max(index - 1, 0) : index + 2]]
+        stays += [runs[index][0] or False not in near] * length
+    name, end, separator = "", 0, "_" if "_" in text or " " not in text else " "
+    for word in (word for word, kept in zip(words, stays, strict=True) if kept):
+        between = text[end : word.start()]
+        name += ("" if not name else separator if _WORD.search(between) else between) + word[0]
+        end = word.end()
+    return name
+
+
+def file_series_name(path: str) -> str:
+    """The name of the series in a file, or in the authors' NAME/img.pt. A bare number there counts patients.
+
+    >>> file_series_name("scans/Doe_12_t1_post.nii.gz"), file_series_name("scans/0012.png")
+    ('t1_post', 'image')
+    """
+    name = os.path.basename(os.path.dirname(os.path.abspath(path))) if stem(path) == "img" else stem(path)
+    return series_name(name, numbers=False) or "image"
