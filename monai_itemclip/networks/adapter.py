@@ -100,7 +100,10 @@ class BackboneAdapter(Stored, nn.Module):
         series = [series.length for series in batch.series]
         places = batch.cells + math.prod(batch.grid) * repeated(torch.arange(len(series)).to(batch.cells), series)
         voxels = unpatched(_filled(batch, places), batch.grid).to(self.projection.weight.dtype)
-        tokens = self.projection(self.features(voxels).flatten(0, 1)[places])
+        # oneDNN's bfloat16 convolutions are wrong on some small maps (pytorch/pytorch#163347, pytorch/pytorch#169688).
+        with torch.autocast("cpu", enabled=False):
+            features = self.features(voxels)
+        tokens = self.projection(features.flatten(0, 1)[places])
         return Embeddings(torch.stack([own.mean(0) for own in tokens.split(batch.lengths)]), tokens, batch.lengths)
 
     def features(self, voxels: Tensor) -> Tensor:

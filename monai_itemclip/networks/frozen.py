@@ -65,7 +65,7 @@ class FrozenEncoder(Stored, nn.Module):
             raise ValueError(f"expected {self.grid} patches of {self.patch_shape}; give the loader the same sizes")
         lengths, counts = [series.length for series in batch.series], [len(study.series) for study in batch.studies]
         outputs = list(map(self._outputs, batch.patches.split(lengths), batch.cells.split(lengths), strict=True))
-        features = torch.cat(outputs).to(self.position)
+        features = torch.cat([each.to(self.position) for each in outputs])  # a CPU's autocast cannot join float16
         if self.training and self.dropout:
             randoms = (np.random.default_rng(derived_seed(study.step_seed(), "channels")) for study in batch.studies)
             kept = np.stack([random.random(features.shape[1]) >= self.dropout for random in randoms])

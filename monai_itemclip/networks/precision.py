@@ -5,15 +5,16 @@ from torch import Tensor
 
 
 def uses_bf16(device: torch.device | str, precision: str = "auto") -> bool:
-    """With "auto", wherever the processor has bfloat16 arithmetic: emulated, it is many times slower than float32."""
+    """With "auto", on a GPU that has bfloat16 arithmetic, and never on a CPU.
+
+    A CPU without it emulates it. One with it goes through oneDNN, which compiles and keeps a kernel for each shape,
+    and packed batches seldom repeat a shape.
+    """
     if precision not in ("auto", "bf16", "fp32"):
         raise ValueError(f"expected precision to be auto, bf16 or fp32, found {precision!r}")
     if precision != "auto":
         return precision == "bf16"
-    if torch.device(device).type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return torch.device(device).type == "cpu" and any(map(capabilities.get, ("amx_bf16", "avx512_bf16", "bf16")))
+    return torch.device(device).type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def autocast(device: torch.device | str, precision: str = "auto") -> torch.autocast:
