@@ -31,7 +31,7 @@ def test_the_stock_trainer_trains_with_our_loss(data):
 
 def test_a_plain_loop_learns_and_its_encoder_starts_a_classifier(data, tmp_path):
     torch.manual_seed(0)
-    losses = plain_loop.main(data, tmp_path / "model.pt", epochs=12)
+    losses = plain_loop.main(data, tmp_path / "model.pt", epochs=20)
     assert losses[-1] < 0.9 * losses[0]
 
     val = select(read_manifest(data), "val")

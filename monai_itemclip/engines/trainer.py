@@ -17,6 +17,9 @@ from ..losses import WeightedLoss
 from ..losses.pair import needs_captions
 from ..networks import ItemCLIP, autocast
 from ..networks.itemclip import MAX_LOG_SCALE
+from ..networks.vocabulary import MIN_PATIENTS, words
+from ..networks.words import count_words
+from ..records import NORMAL_TEXT
 from ..structures import StudyBatch, derived_seed
 
 MAX_UNREADABLE_SHARE, MAX_UNREADABLE_STUDIES = 0.01, 2  # whichever is more
@@ -32,7 +35,7 @@ class ItemTrainer(SupervisedTrainer):
     Args:
         token_budget: the most patches that go through the network at once. It sets the memory, not the result.
         max_gradient_norm: gradients are clipped to it; None leaves them.
-        precision: "bf16", "fp32", or "auto" for bfloat16 where the processor has it.
+        precision: "bf16", "fp32", or "auto" for bfloat16 on a GPU that has it.
         check_interval: steps between checks that all losses were finite. On a GPU each check waits for the device.
         kwargs: `SupervisedTrainer`'s; `prepare_batch` must be a `PairSampler`.
     """
@@ -66,6 +69,8 @@ class ItemTrainer(SupervisedTrainer):
         self.autocast = autocast(device, precision)
         sampler = getattr(train_data_loader, "batch_sampler", None)
         self.sampler = sampler if isinstance(sampler, StepSampler) else None
+        if self.sampler is not None:
+            self._count_words(self.sampler)
         self.remembered: dict[str, Any] = {}  # what handlers want checkpointed, each with a state dict
         self.unreadable: dict[str, str] = {}
         # Two wrappers, since the two sides go backward at different times.
@@ -75,6 +80,18 @@ class ItemTrainer(SupervisedTrainer):
         self.add_event_handler(Events.ITERATION_COMPLETED(every=check_interval) | Events.EPOCH_COMPLETED, self.check)
         self._register_handlers(handlers)
         self.add_event_handler(Events.GET_BATCH_STARTED, self._drop_batch)
+
+    def _count_words(self, sampler: StepSampler) -> None:
+        """Over all studies at once, so that every rank and every start of a run learns the same words."""
+        normal_text = getattr(self.prepare_batch, "normal_text", NORMAL_TEXT)
+        for vocabulary in count_words(self.network.text, sampler.records, normal_text):
+            findings = [text for record in sampler.records for text in record.findings]
+            if (lost := sum(not any(map(vocabulary.admits, words(text))) for text in findings)) and rank() == 0:
+                warnings.warn(
+                    f"{lost} of {len(findings)} findings teach nothing: WordEncoder leaves out a word that fewer than "
+                    f"{MIN_PATIENTS} patients share, as it may be a name. Add studies, or use a pretrained text tower.",
+                    stacklevel=2,
+                )
 
     def _drop_batch(self) -> None:
         self.state.batch = None  # or the last batch is still held while the next is put together
@@ -108,6 +125,8 @@ class ItemTrainer(SupervisedTrainer):
         assert batch.pairs is not None
         if self.sampler is not None:  # dropout then follows from the step, and a checkpoint needs no generator
             torch.manual_seed(derived_seed(self.sampler.seed, self.state.iteration, rank()))
+        else:
+            count_words(self.network.text, gathered(batch.records))
         texts, mine = batch.pairs.texts, slice(rank(), None, ranks())
         with self.autocast:
             # A rank with no text of its own encodes one anyway, since DDP waits for every rank's gradient.

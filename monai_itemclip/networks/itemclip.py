@@ -15,6 +15,7 @@ from ..structures import Embeddings, Pairs, PairScores, StudyBatch
 from .cross_attention import CrossAttention, attention_weights
 from .estimator import TwoBranchEstimator
 from .precision import at_least_float32
+from .words import count_words
 
 MAX_LOG_SCALE = math.log(100)
 _SCORES_A_CALL = 1 << 23  # bounds the memory of many prompts on a large study
@@ -56,6 +57,8 @@ class ItemCLIP(Stored, nn.Module):
         """
         if batch.pairs is None:
             raise ValueError("the batch has no pairs; use a PairSampler as the trainer's prepare_batch")
+        if texts is None and self.training:
+            count_words(self.text, batch.records)
         texts = self.text(batch.pairs.texts) if texts is None else texts
         embeddings = self.vision(batch)
         scores = self.pair_scores(embeddings, texts, batch.pairs)

@@ -19,7 +19,8 @@ _TOKENS_A_CALL = 16_384
 class TextEncoder(Stored, nn.Module):
     """An encoder's first token, or the mean of its tokens, through a linear map.
 
-    Build it with `pretrained_text_encoder`. A frozen one encodes each text once a run.
+    Build it with `pretrained_text_encoder`. A frozen one encodes each text once a run. The table of tokens never
+    learns, since the rows that moved from the public weights would spell out the reports' rare words.
     """
 
     transformer: Any
@@ -47,6 +48,7 @@ class TextEncoder(Stored, nn.Module):
         if getattr(self.transformer, "pooler", None) is not None:
             self.transformer.pooler = None  # never used, and DDP stops at a parameter without a gradient
         self.transformer.requires_grad_(not frozen)
+        self.transformer.get_input_embeddings().register_forward_hook(_without_gradient)
         self.projection = nn.Linear(self.transformer.config.hidden_size, embedding, bias=False)
         self._features: dict[str, Tensor] = {}
         self.register_load_state_dict_post_hook(_forget)
@@ -133,6 +135,11 @@ def _untrained(config: Mapping[str, Any]) -> Any:
     return AutoModel.from_config(
         AutoConfig.for_model(**plain_config(config)), trust_remote_code=False, dtype=torch.float32
     )
+
+
+def _without_gradient(_: nn.Module, __: object, rows: Tensor) -> Tensor:
+    """A gradient of 0 rather than none, so that the table keeps its place in a checkpoint's optimizer."""
+    return rows.detach() + 0 * rows if rows.requires_grad else rows
 
 
 def _forget(encoder: TextEncoder, _: object) -> None:
