@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, FileMetaDataset, encaps, uid
 
 STORAGE = {
     "CT": uid.CTImageStorage,
     "MR": uid.MRImageStorage,
+    "PT": uid.PositronEmissionTomographyImageStorage,
     "US": uid.UltrasoundImageStorage,
     "CR": uid.ComputedRadiographyImageStorage,
 }
@@ -92,4 +93,13 @@ def enhanced(arrays, affine, slopes):
         )[0]
         for k, which in frames
     ]
+    return dataset
+
+
+def encapsulated(streams, shape, syntax, **tags):
+    """An ultrasound data set with one compressed stream for each frame of (rows, columns[, 3])."""
+    dataset = image(np.zeros(shape, np.uint8), "RGB" if shape[2:] else "MONOCHROME2", Modality="US", **tags)
+    dataset.file_meta.TransferSyntaxUID, dataset.NumberOfFrames = syntax, len(streams)
+    dataset.PixelData = encaps.encapsulate(streams)
+    dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
     return dataset

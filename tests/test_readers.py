@@ -289,7 +289,7 @@ def test_whole_then_truncated(tmp_path, name):
     else:
         (nifti if name.startswith(("a.nii", "a.hdr")) else itk)(path)
         assert_same(*read_study(tmp_path), VOLUME, AFFINE)
-    assert read_study(path)[0].meta["name"] == "a"
+    assert read_study(path)[0].meta["name"] == "image"
     watched = source_files(SeriesSource(str(path)))
     assert sorted(watched) == sorted(map(str, tmp_path.iterdir()))
     with open(watched[-1], "r+b") as file:
@@ -301,12 +301,12 @@ def test_whole_then_truncated(tmp_path, name):
 def test_nifti_kinds(tmp_path):
     scaled = nibabel.Nifti1Image(VOLUME, AFFINE, nibabel.Nifti1Header(endianness=">"), dtype=np.int16)
     scaled.header.set_slope_inter(2, -24)
-    nibabel.save(scaled, tmp_path / "a.nii")
-    nifti(tmp_path / "b.nii.gz", np.stack([VOLUME, VOLUME + 0.5], -1), kind=nibabel.Nifti2Image)
+    nibabel.save(scaled, tmp_path / "Adams_t1.nii")
+    nifti(tmp_path / "Brown_dwi.nii.gz", np.stack([VOLUME, VOLUME + 0.5], -1), kind=nibabel.Nifti2Image)
     nifti(tmp_path / "tumour_mask.nii.gz")
     with pytest.warns(UserWarning, match="a mask"):
         found = read_study(tmp_path)
-    assert [series.meta["name"] for series in found] == ["a", "b_1", "b_2"]
+    assert [series.meta["name"] for series in found] == ["t1", "dwi_1", "dwi_2"]
     for series, array in zip(found, (VOLUME * 2 - 24, VOLUME, VOLUME + 0.5), strict=True):
         assert_same(series, array, AFFINE)
     with pytest.warns(UserWarning, match="NaN"):
@@ -377,10 +377,10 @@ def test_load_image(tmp_path):
     assert_same(load(tmp_path / "dicom"), VOLUME, AFFINE)
     with pytest.raises(ValueError, match="left and right"):  # and no stock reader takes over
         load(nifti(tmp_path / "none.nii", affine=None))
-    path = nifti(tmp_path / "two.nii", np.stack([VOLUME, VOLUME + 1], -1))
+    path = nifti(tmp_path / "dwi.nii", np.stack([VOLUME, VOLUME + 1], -1))
     with pytest.raises(ValueError, match="Choose one"):
         load(path)
-    assert_same(LoadImage(StudyReader("two_2"))(path), VOLUME + 1, AFFINE)
+    assert_same(LoadImage(StudyReader("dwi_2"))(path), VOLUME + 1, AFFINE)
 
 
 def test_indexing_does_not_import_torch():

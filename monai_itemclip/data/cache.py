@@ -20,7 +20,7 @@ from ..settings import describe
 from .loader import StudyLoader
 
 # Raise this when a reader or a transform comes to give other values for the same file and settings.
-VERSION = 1
+VERSION = 2
 _META = ("name", "kind", "scan", "plane")
 
 Make = Callable[[], list[MetaTensor]]

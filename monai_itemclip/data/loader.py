@@ -86,6 +86,14 @@ class StudyLoader(Stored):
 
 def _applied(transforms: Sequence[Callable], image: Any) -> list[MetaTensor]:
     data = {"image": image}
-    for transform in transforms:  # Compose would bury the error under a RuntimeError
-        data = transform(data)
+    try:
+        for transform in transforms:  # Compose would bury the error under a RuntimeError
+            data = transform(data)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):  # as torch puts it
+            raise
+        first = image[0] if isinstance(image, list | tuple) else image
+        path = first.meta["filename_or_obj"] if isinstance(first, MetaTensor) else getattr(first, "path", first)
+        # As an OSError it is this study's failure, and a batch goes on.
+        raise OSError(f"{path}: out of memory for this study. Use fewer workers, or shorten or crop it.") from error
     return data["image"]

@@ -100,13 +100,17 @@ class Explanation(Mapping[str, list[MetaTensor]]):
         self.findings = sorted(findings, key=lambda finding: -finding.score)
 
     def __getitem__(self, label: str) -> list[MetaTensor]:
-        return [
-            MetaTensor(
-                torch.from_numpy(self.placement(index).values(self.maps[label][None], smooth=True)),
-                meta={"affine": scan.affine.clone(), "name": scan.meta["name"], "kind": scan.meta["kind"]},
-            )
-            for index, scan in enumerate(self.scans)
-        ]
+        heatmaps = []
+        for index, scan in enumerate(self.scans):
+            if scan.meta["kind"] == "volume":
+                values = self.placement(index).values(self.maps[label][None], smooth=True)
+            else:  # the zeros of a long loop's other frames take no memory
+                values = np.zeros(scan.shape[::-1][:3], np.float32).T[None]
+                for frame in self.frames(index):
+                    values[0, ..., frame] = self.frame_heatmap(label, index, frame)
+            meta = {"affine": scan.affine.clone(), "name": scan.meta["name"], "kind": scan.meta["kind"]}
+            heatmaps.append(MetaTensor(torch.from_numpy(values), meta=meta))
+        return heatmaps
 
     def __contains__(self, label: object) -> bool:
         return label in self.scores
@@ -127,6 +131,13 @@ class Explanation(Mapping[str, list[MetaTensor]]):
     def frames(self, series: int) -> list[int]:
         """The frames of a picture or a loop that the network saw."""
         return sorted(set(self._places.voxels[self._places.scans == series, 2].tolist()))
+
+    def frame_heatmap(self, label: str, series: int, frame: int) -> np.ndarray:
+        """(rows, columns), for one of `frames(series)`."""
+        affine = np.eye(4)
+        affine[2, 3] = frame
+        placement = Placement(self.study, (*self.scans[series].shape[1:3], 1), affine, series)
+        return placement.values(self.maps[label], smooth=True)[..., 0]
 
     def deletion(self, label: str, fraction: float = 0.05, draws: int = 5, seed: int = 0) -> Deletion:
         """Score the study without the `fraction` of its patches that have most attention, and without random others.

@@ -45,13 +45,12 @@ def write_heatmaps(explanation: Explanation, finding: Finding, folder: Path) -> 
                     _write_nifti(folder / path, *grid, parts, attention, white)
                     yield series, path
             continue
-        seen, placement = explanation.frames(series), explanation.placement(series)
-        for frame, values in enumerate(row for (slab,) in placement.slabs(attention[None], True) for row in slab):
-            if frame in seen:
-                own = f"{OWN}/{name}{'' if scan.shape[3] == 1 else f'.frame{frame + 1:03}'}.png"
-                with replacing(folder / own, "wb", durable=False) as file:
-                    Image.fromarray(eight_bits(values.T, white)).save(file, "PNG")
-                yield series, own
+        for frame in explanation.frames(series):
+            values = torch.from_numpy(explanation.frame_heatmap(finding.label, series, frame))
+            own = f"{OWN}/{name}{'' if scan.shape[3] == 1 else f'.frame{frame + 1:03}'}.png"
+            with replacing(folder / own, "wb", durable=False) as file:
+                Image.fromarray(eight_bits(values, white)).save(file, "PNG")
+            yield series, own
 
 
 def write_untilted_scans(explanation: Explanation, folder: Path) -> None:

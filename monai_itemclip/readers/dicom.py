@@ -6,7 +6,7 @@ import numpy as np
 
 from .dicom_header import CAPTURE, Header, read_header
 from .dicom_pixels import AIR, padding, read_picture, stored_frames
-from .dicom_stacks import UNPLACED, Slice, grouped, series_key, slices_of, stacks
+from .dicom_stacks import UNPLACED, Slice, grouped, series_of, slices_of, stacks
 from .series import LPS_TO_RAS, Series, Skipped, Unusable, check_affine, check_size, finite, real_units
 
 
@@ -26,17 +26,19 @@ def sort_study(headers: list[Header], skipped: Skipped) -> list[list[Header] | l
         if captures := [header.path for header in headers if header.is_capture]:
             skipped.add(CAPTURE, *captures)
         headers = [header for header in headers if not header.is_capture]
-    headers = sorted(headers, key=lambda h: (h.get("SeriesNumber", ()), h.get("InstanceNumber", ())))
     found: list[list[Header] | list[Slice]] = []
-    for series in grouped(headers, series_key):
+    for series in series_of(headers):
         slices = []
         for header in series:
-            if header.is_picture:
-                found.append([header])
-            elif len(placed := list(slices_of(header))) == header.frames:
-                slices += placed
-            else:
-                skipped.add(UNPLACED, header.path)
+            try:
+                if header.is_picture:
+                    found.append([header])
+                elif len(placed := list(slices_of(header))) == header.frames:
+                    slices += placed
+                else:
+                    skipped.add(UNPLACED, header.path)
+            except Unusable as reason:
+                skipped.add(str(reason), header.path)
         found += stacks(slices, skipped)
     return found
 

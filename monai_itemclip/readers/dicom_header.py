@@ -1,6 +1,8 @@
 """The attributes of a DICOM file that reading and indexing need, and whether it is a scan at all."""
 
+import contextlib
 import io
+import math
 import mmap
 import re
 import struct
@@ -18,18 +20,23 @@ from pydicom.filereader import data_element_generator
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR, TEXT_VR_DELIMS
 
 from .files import extension
+from .names import series_name
 from .series import Unusable, check_size, decoding
 
 _KEYWORDS = """
     SpecificCharacterSet ImageType SOPClassUID AcquisitionTime AccessionNumber Modality SeriesDescription
-    PatientName PatientID PatientBirthDate EchoTime InversionTime EchoNumbers TriggerTime
-    DiffusionBValue DiffusionGradientOrientation SequenceName StudyInstanceUID SeriesInstanceUID SeriesNumber
-    AcquisitionNumber InstanceNumber ImagePositionPatient ImageOrientationPatient TemporalPositionIdentifier
-    SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored
-    PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept RescaleSlope ModalityLUTSequence
-    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence FloatPixelData DoubleFloatPixelData PixelData
+    PatientName PatientID PatientBirthDate ContrastBolusAgent SliceThickness EchoTime InversionTime EchoNumbers
+    TriggerTime ConvolutionKernel DiffusionBValue DiffusionGradientOrientation SequenceName StudyInstanceUID
+    SeriesInstanceUID SeriesNumber AcquisitionNumber InstanceNumber ImagePositionPatient ImageOrientationPatient
+    TemporalPositionIdentifier SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing
+    BitsAllocated BitsStored HighBit PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept
+    RescaleSlope RescaleType ModalityLUTSequence SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    FloatPixelData DoubleFloatPixelData PixelData
 """
 _TAGS: dict[Any, str] = {tag_for_keyword(keyword): keyword for keyword in _KEYWORDS.split()}
+GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+# Any other malformed number counts as absent. These become NaN, which is refused where they are needed.
+_ESSENTIAL = (*GEOMETRY, "RescaleSlope", "RescaleIntercept", "NumberOfFrames")
 _PIXEL_DATA = (0x7FE00008, 0x7FE00009, 0x7FE00010)
 _SEQUENCES = {tag for tag, keyword in _TAGS.items() if keyword.endswith("Sequence")}
 _VRS = {vr.encode() for vr in STANDARD_VR}
@@ -39,8 +46,12 @@ _MAX_VALUE = 1024  # bytes; the attributes above are all far shorter
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0"
 _MAX_INFLATED = 2**28  # bytes of a deflated file
+# zip, gzip, bzip2, xz, 7z, rar, zstd, tar and a disc image
+_ARCHIVE = rb"(?s)PK\x03\x04|\x1f\x8b\x08|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\(\xb5/\xfd|.{257}ustar|.{32769}CD001"
+_SYNTAXES = {"", *uid.AllTransferSyntaxes} - {uid.JPEG2000MCLossless, uid.JPEG2000MC}
 
 CAPTURE = "a screen capture or rendering"
+LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _STACKED = ("CT", "MR", "PT")  # modalities whose images are of no use without their place in the patient
 _FLAT = ("US", "IVUS", "CR", "DX", "MG", "XA", "RF", "PX", "IO", "ES", "XC", "OP")
 _LOCALIZER = re.compile(r"locali[sz]er|scout|topogram|scanogram|surview|(?<![a-z])(3.?pl(ane)?.?loc)", re.IGNORECASE)
@@ -86,13 +97,8 @@ class Header:
 
     @property
     def name(self) -> str:
-        """The series description, less anything in it that repeats the patient's identifiers."""
-        name = self.get("SeriesDescription", "")
-        private = [self.get(keyword, "") for keyword in ("PatientID", "AccessionNumber", "PatientBirthDate")]
-        for word in private + re.split(r"[\^=,\s]+", self.get("PatientName", "")):
-            if len(word) > 2 and word.casefold() in name.casefold():
-                name = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", "", name, flags=re.IGNORECASE)
-        return " ".join(name.split()) or self.get("Modality", "series")
+        private = " ".join(self.get(keyword, "") for keyword in ("PatientName", "PatientID", "AccessionNumber"))
+        return series_name(self.get("SeriesDescription", ""), private) or self.get("Modality", "series")
 
 
 @lru_cache(maxsize=4096)  # the slices of a series share nearly all their values
@@ -104,10 +110,11 @@ def _value(tag: int, raw: bytes, little: bool, character_set: str) -> Any:
     if vr == "FD":
         return raw.hex()  # only ever compared
     if vr in ("DS", "IS"):
-        try:
-            return tuple(float(part) for part in raw.strip(b" \0").split(b"\\") if part.strip())
-        except ValueError:
-            raise ValueError(f"its {_TAGS[tag]} is not a number") from None
+        parts = [part for part in raw.strip(b" \0").split(b"\\") if part.strip()]
+        with contextlib.suppress(ValueError):
+            if math.isfinite(sum(numbers := tuple(map(float, parts)))):
+                return numbers
+        return (math.nan,) * len(parts) if _TAGS[tag] in _ESSENTIAL else None
     if raw.isascii() and b"\x1b" not in raw:
         return raw.decode().strip(" \0")
     return decode_bytes(raw, convert_encodings(character_set.split("\\")), TEXT_VR_DELIMS).strip(" \0")
@@ -212,6 +219,9 @@ def _check_usable(header: Header) -> None:
         raise Unusable(CAPTURE)
     if header.syntax in uid.MPEGTransferSyntaxes:
         raise Unusable("MPEG video, which is not supported; export the loop as JPEG frames")
+    if header.syntax not in _SYNTAXES or (header.syntax in LOSSY_JPEG and header.get("BitsStored", 8) > 8):
+        kind = "12-bit JPEG" if header.syntax in LOSSY_JPEG else f"transfer syntax {header.syntax}"
+        raise Unusable(f"{kind}, which is not supported; decompress it (dcmdjpeg, gdcmconv --raw) or export it so")
     if header.is_picture:
         return
     is_survey = modality == "MR" and name.lower().startswith("survey")
@@ -232,6 +242,8 @@ def read_header(path: str) -> Header:
         has_preamble = start[128:] == b"DICM"
         # A bare data set, as old archives store it, begins with one of the first tags of group 2 or 8.
         if not has_preamble and not re.match(rb"[\x02\x08]\0[\0-\x18]\0([A-Z]{2}|.\0\0\0)", start, re.DOTALL):
+            if re.match(_ARCHIVE, start + file.read(2**15)):
+                raise Unusable("an archive or compressed file; unpack it, and give the folder")
             if extension(path):
                 raise ValueError("no DICOM header")
             raise Unusable("not a scan in a known format" if start else "an empty file")

@@ -3,16 +3,19 @@
 import hashlib
 import math
 import os
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from pydicom.datadict import keyword_for_tag
 
-from .dicom_header import Header
+from .dicom_header import GEOMETRY, Header
 from .dicom_pixels import stored_frames
-from .series import Skipped, decoding
+from .series import Skipped, Unusable, decoding
 
 ONE_POSITION = "a single position is not a volume"
 UNPLACED = "no position, orientation or pixel spacing, so left and right are unknown"
@@ -33,8 +36,12 @@ _CONTRASTS = (
     ("TemporalPositionIdentifier", "TemporalPositionIndex"),
     ("AcquisitionNumber", ""),
 )
-_GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
-_IN_GROUPS = (*_GEOMETRY, "RescaleSlope", "RescaleIntercept", *(enhanced for _, enhanced in _CONTRASTS if enhanced))
+_PASSES = ("SeriesDescription", "ConvolutionKernel", "ContrastBolusAgent")  # one volume has one of each
+_RESCALE = ("RescaleSlope", "RescaleIntercept", "RescaleType")
+_IN_GROUPS = {*GEOMETRY, *_RESCALE, "SliceThickness", *(enhanced for _, enhanced in _CONTRASTS if enhanced)}
+# Converters write US, "unspecified", on ordinary CT. A spectral map that does so still says what it is in its type.
+_HOUNSFIELD = re.compile(r"|US|UNSPECIFIED|NONE|UNKNOWN|H\.? ?U\.?|HOUNS.*|CT.*", re.IGNORECASE)
+_MATERIAL_MAP = re.compile(r"MAT_(SPECIFIC|FRACTIONAL|VALUE_BASED|MODIFIED)|EFF_ATOMIC_NUM|ELECTRON_DENSITY")
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +53,7 @@ class Slice:
     slope: float
     intercept: float
     contrast: tuple[str, ...]
+    thickness: float  # 0 if unknown
     level: int = 0  # rank of its position along the normal
 
     @property
@@ -68,7 +76,22 @@ def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]
 
 
 def series_key(header: Header) -> tuple:
-    return header.get("SeriesInstanceUID") or os.path.dirname(header.path), header.get("SeriesNumber")
+    """A series' UID, or else its folder and description, and then its number."""
+    identity = header.get("SeriesInstanceUID") or (os.path.dirname(header.path), header.get("SeriesDescription"))
+    return identity, header.get("SeriesNumber")
+
+
+def series_of(headers: Iterable[Header]) -> list[list[Header]]:
+    """The files of each series, in order. Some de-identifiers give every slice a series UID of its own."""
+    keys = ("Modality", "SeriesNumber", "SeriesDescription")
+
+    def key(files: list[Header]) -> Hashable:
+        lone = len(files) == files[0].frames == 1 and not files[0].is_picture
+        return tuple(map(files[0].get, keys)) if lone else id(files)
+
+    found = ([each for files in parts for each in files] for parts in grouped(grouped(headers, series_key), key))
+    found = (sorted(files, key=lambda each: each.get("InstanceNumber", ())) for files in found)
+    return sorted(found, key=lambda files: files[0].get("SeriesNumber", ()))
 
 
 def _group_values(groups: Any) -> dict[str, Any]:
@@ -77,8 +100,8 @@ def _group_values(groups: Any) -> dict[str, Any]:
     for group in groups.values():
         if not group.tag.is_private and groups[group.tag].VR == "SQ":
             for item in groups[group.tag].value[:1]:
-                for element in item:
-                    if element.keyword in _IN_GROUPS and element.VM:
+                for tag in list(item.keys()):  # the others are never converted, so they may be malformed
+                    if keyword_for_tag(tag) in _IN_GROUPS and (element := item[tag]).VM:
                         values[element.keyword] = tuple(element.value) if element.VM > 1 else (element.value,)
     return values
 
@@ -94,7 +117,7 @@ def slices_of(header: Header) -> Iterator[Slice]:
             common |= _group_values(shared)
         for index in range(header.frames):
             values = common | _group_values(per_frame[index]) if per_frame else common
-            position, directions, spacing = (tuple(map(float, values.get(name, ()))) for name in _GEOMETRY)
+            position, directions, spacing = (tuple(map(float, values.get(name, ()))) for name in GEOMETRY)
             if (len(position), len(directions), len(spacing)) != (3, 6, 2):
                 return
             slope = float(values.get("RescaleSlope", (1,))[0])
@@ -106,7 +129,15 @@ def slices_of(header: Header) -> Iterator[Slice]:
             if any(abs(sum(x * x for x in axis) - 1) > 0.05 for axis in (directions[:3], directions[3:])):
                 raise ValueError("its ImageOrientationPatient is not two unit vectors")
             contrast = tuple(str(values.get(enhanced) or values.get(classic)) for classic, enhanced in _CONTRASTS)
-            yield Slice(header, index, position, directions + spacing, slope, intercept, contrast)
+            if header.get("Modality") == "CT":
+                _check_units(values.get("RescaleType", ""), contrast[0])
+            thickness = next((float(x) for x in values.get("SliceThickness", ()) if isinstance(x, float)), 0.0)
+            yield Slice(header, index, position, directions + spacing, slope, intercept, contrast, thickness)
+
+
+def _check_units(rescale_type: Iterable[str], image_type: str) -> None:
+    if not _HOUNSFIELD.fullmatch(units := "".join(rescale_type)) or _MATERIAL_MAP.search(image_type):
+        raise Unusable(f"a CT map that is not in Hounsfield units (RescaleType {units or 'absent'})")
 
 
 def _parallel(slices: list[Slice]) -> list[list[Slice]]:
@@ -149,22 +180,67 @@ def _levels(slices: list[Slice]) -> int:
     return len({each.level for each in slices})
 
 
-def _separate(slices: list[Slice], skipped: Skipped) -> list[list[Slice]]:
-    """Split slices that repeat positions (echoes, diffusion, phases) into stacks that do not."""
+def _contrasts(slices: list[Slice]) -> list[list[Slice]]:
+    """The echoes, diffusion weightings or phases that share positions, if a header tells them apart."""
     levels = _levels(slices)
-    if levels in (1, len(slices)):
-        return [slices]
-    for which in range(len(_CONTRASTS)):
+    for which in range(len(_CONTRASTS)) if levels < len(slices) else ():
         groups = grouped(slices, lambda each: each.contrast[which])  # noqa: B023
         counts = [_levels(group) for group in groups]
         # A CT's acquisition number may rise along one volume, in blocks that overlap by a slice.
         needed = 1.5 * levels if _CONTRASTS[which][0] == "AcquisitionNumber" else levels + 1
         if sum(counts) >= needed and max(counts) > max(levels / 2, 1):
-            groups.sort(key=lambda group: min(each.order for each in group))
-            return [stack for group in groups for stack in _separate(group, skipped)]
+            return groups
+    return []
+
+
+def _runs(slices: list[Slice]) -> list[int]:
+    """For each slice, its run of consecutive instance numbers along the normal."""
+    runs: list[int] = []
+    ends: dict[float, list[tuple[int, float]]] = defaultdict(list)  # by last number: its place, and its step or 0
+    for place, each in enumerate(slices):
+        number = each.header.get("InstanceNumber", (0,))[0] + each.index
+        waiting = [(end, step) for step in (1, -1) for end in ends[number - step][:8] if end[1] != -step]
+        end, step = min(waiting, default=((place, 0), 0))
+        if step:
+            ends[number - step].remove(end)
+        runs.append(runs[end[0]] if step else place)
+        ends[number].append((place, step))
+    return runs
+
+
+def _passes(slices: list[Slice]) -> list[list[Slice]]:
+    """The passes whose slices lie between each other's, if there are several."""
+    gaps = np.diff(np.array([*{each.level: each.position for each in slices}.values()]) @ slices[0].normal)
+    thickness = max(each.thickness for each in slices)
+    even = np.quantile(gaps, 0.75) <= 1.15 * gaps.min() + 0.11
+    signs: list[Sequence[Hashable]] = [[each.header.get(keyword) for each in slices] for keyword in _PASSES]
+    # One volume may be acquired as its odd slices and then its even ones. Those fill it evenly, with no overlap.
+    if not (even and 0.6 * thickness <= gaps.min() <= 2 * thickness):
+        marks = [(*each.contrast, each.thickness, each.header.get("AcquisitionTime")) for each in slices]
+        signs += zip(*marks, strict=True)
+        signs += [_runs(slices)] if thickness or not even else []
+    if len(gaps) > 3 and np.ptp(gaps[2:] - gaps[:-2]) < 0.25 and abs(gaps[1] - gaps[0]) > max(0.2 * gaps.max(), 0.25):
+        signs.append([each.level % 2 for each in slices])  # short and long gaps by turns
+    for labels in signs:
+        # Blocks that follow each other take one turn each, or three if they overlap by a slice.
+        if sum(one != other for one, other in pairwise(labels)) > 3 * (len(set(labels)) - 1):
+            return grouped(slices, dict(zip(slices, labels, strict=True)).get)
+    return []
+
+
+def _separate(slices: list[Slice], skipped: Skipped) -> list[list[Slice]]:
+    """Split slices into stacks that are each of one pass and repeat no position."""
+    if (levels := _levels(slices)) == 1:
+        return [slices]
     at_level = grouped(slices, lambda each: each.level)
-    if len({len(repeats) for repeats in at_level}) == 1:
-        return [list(stack) for stack in zip(*at_level, strict=True)]
+    groups = _contrasts(slices)
+    if not groups and len({len(repeats) for repeats in at_level}) == 1 and levels < len(slices):
+        groups = [list(stack) for stack in zip(*at_level, strict=True)]
+    if groups := groups or _passes(slices):
+        groups.sort(key=lambda group: min(each.order for each in group))
+        return [stack for group in groups for stack in _separate(group, skipped)]
+    if levels == len(slices):
+        return [slices]
     if Counter(map(len, at_level))[1] > levels / 2:
         extra = (each.header.path for repeats in at_level for each in repeats[1:])
         skipped.add("a second image at a position that has one", *extra)

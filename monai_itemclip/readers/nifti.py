@@ -8,7 +8,8 @@ import nibabel
 import numpy as np
 from isal import igzip
 
-from .files import data_files, stem
+from .files import data_files
+from .names import file_series_name
 from .series import Series, Unusable, check_size, decoding, real_units, volumes
 
 _CHUNK = 2**18  # stays in the processor's cache between decompression and its copy into the array
@@ -17,8 +18,14 @@ _MAX_DEFLATE_RATIO = 1032
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the header's unit: metres, microns
 
 
+def _is_gzip(path: str) -> bool:
+    """By its first bytes: browsers and archives pack and unpack files without renaming them."""
+    with open(path, "rb") as file:
+        return file.read(3) == b"\x1f\x8b\x08"
+
+
 def _open(path: str) -> IO[bytes]:
-    return igzip.open(path, "rb") if path.lower().endswith(".gz") else open(path, "rb")
+    return igzip.open(path, "rb") if _is_gzip(path) else open(path, "rb")
 
 
 def read_header(path: str) -> Any:
@@ -32,10 +39,20 @@ def read_header(path: str) -> Any:
         raise ValueError("no NIfTI header")
 
 
+def _quaternion_slack(header: Any) -> float:
+    """How far from 1 the squares of (b, c, d) may sum in a half turn, given the decimals that the writer kept."""
+    parts = np.array([header[f"quatern_{name}"] for name in "bcd"], float)
+    if parts @ parts > 1:
+        return math.inf if header["sform_code"] else 0.03
+    decimals = next((n for n in range(3, 7) if np.abs(parts - parts.round(n)).max() < 5e-8), 7)
+    return max(np.abs(parts).sum() / 10**decimals, header.quaternion_threshold)
+
+
 def _affine(path: str, header: Any) -> np.ndarray:
     if header["pixdim"][0] not in (-1, 1):
         header["pixdim"][0] = 1  # the standard's reading of an unset qfac
     header["pixdim"][1:4] = np.abs(header["pixdim"][1:4])
+    header.quaternion_threshold = _quaternion_slack(header)
     (sform, _), (qform, _) = header.get_sform(coded=True), header.get_qform(coded=True)
     if sform is None and qform is None:
         raise ValueError(
@@ -54,7 +71,7 @@ def _affine(path: str, header: Any) -> np.ndarray:
 
 def _voxels(path: str, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
     size = count * dtype.itemsize
-    if offset + size > os.path.getsize(path) * (_MAX_DEFLATE_RATIO if path.lower().endswith(".gz") else 1):
+    if offset + size > os.path.getsize(path) * (_MAX_DEFLATE_RATIO if _is_gzip(path) else 1):
         raise ValueError(f"too short for the {size:,} bytes of voxels in its header")
     if not 0 <= offset <= _MAX_EXTRA:
         raise ValueError(f"its voxels are said to start at byte {offset:,}")
@@ -87,4 +104,4 @@ def read_nifti(path: str) -> list[Series]:
     with decoding(data):
         stored = _voxels(data, offset, dtype, math.prod(shape))
     values = real_units(stored, slope or 1.0, intercept or 0.0)
-    return volumes(path, stem(path), values.reshape(-1, *shape[2::-1]), affine)
+    return volumes(path, file_series_name(path), values.reshape(-1, *shape[2::-1]), affine)

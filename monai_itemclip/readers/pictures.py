@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from .files import stem
+from .names import file_series_name
 from .series import MAX_PIXELS, Series, check_size, decoding
 
 
@@ -32,4 +32,4 @@ def read_picture(path: str) -> list[Series]:
             for index in range(count):
                 image.seek(index)
                 frames.append(_displayed(image))
-    return [Series(np.stack(frames).transpose(3, 1, 2, 0), path, stem(path), kind="picture")]
+    return [Series(np.stack(frames).transpose(3, 1, 2, 0), path, file_series_name(path), kind="picture")]

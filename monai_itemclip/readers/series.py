@@ -45,6 +45,15 @@ class Skipped:
         ]
 
 
+def remaining[T](usable: list[T], reasons: list[str]) -> list[T]:
+    """A study goes on without the series that cannot be used, unless that is all of them."""
+    if reasons and not usable:
+        raise ValueError("\n".join(reasons))
+    for reason in reasons:
+        warnings.warn(f"Left out of its study: {reason}", stacklevel=3)
+    return usable
+
+
 @contextmanager
 def decoding(path: str) -> Iterator[None]:
     """Name the file in what a decoder raises: on damaged bytes they raise nearly every type of exception."""

@@ -16,7 +16,7 @@ from ..records import SeriesSource
 from .files import FILE_LIST, format_of, list_files, without_clutter
 from .nifti import read_nifti
 from .pictures import read_picture
-from .series import Series, Skipped, Unusable, real_units
+from .series import Series, Skipped, Unusable, real_units, remaining
 from .tensors import read_tensor
 
 
@@ -33,16 +33,23 @@ def read_study(path: PathLike | Sequence[PathLike]) -> list[MetaTensor]:
     return _tensors(_read([os.fspath(each) for each in paths]))
 
 
-def read_series(source: SeriesSource) -> list[MetaTensor]:
-    """Everything usable at one entry of a manifest's `series`, with that entry's name and corrections."""
-    path = os.fspath(source.path)
-    found = _read([path])
-    for series in found:
-        series.name = source.name or series.name
-        if path.endswith(FILE_LIST):
-            series.path = path  # the list exists to keep the files' own names out of outputs
-        _correct(series, source)
-    return _tensors(found)
+def read_series(*sources: SeriesSource) -> list[MetaTensor]:
+    """Everything usable at entries of a manifest's `series`, with each entry's name and corrections."""
+    found, unusable = [], []
+    for source in sources:
+        path = os.fspath(source.path)
+        try:
+            own = _read([path])
+        except Unusable as reason:
+            unusable.append(str(reason))
+            continue
+        for series in own:
+            series.name = source.name or series.name
+            if path.endswith(FILE_LIST):
+                series.path = path  # the list exists to keep the files' own names out of outputs
+            _correct(series, source)
+        found += own
+    return _tensors(remaining(found, unusable))
 
 
 def _read(paths: list[str]) -> list[Series]:
@@ -59,7 +66,8 @@ def _read(paths: list[str]) -> list[Series]:
     found += _read_dicom(slices, skipped)
     if not found:
         reasons = "".join(f"\n  {line}" for line in skipped.lines()) or " There are no files."
-        raise ValueError(f"No usable scan in {', '.join(paths[:3]) or 'an empty list of paths'}.{reasons}")
+        kind = Unusable if skipped.files else ValueError
+        raise kind(f"No usable scan in {', '.join(paths[:3]) or 'an empty list of paths'}.{reasons}")
     for line in skipped.lines():
         warnings.warn(f"Skipped, {line}", stacklevel=3)
     return found

@@ -11,6 +11,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from torch import Tensor
 
+from ..readers.series import Unusable
 from ..readers.tensors import PREPARED
 from .study import SeriesTransform, like, require
 
@@ -36,7 +37,7 @@ class ScalePercentilesd(SeriesTransform):
         if low == high:  # a sparse map, such as an angiogram
             low, high = image.min().item(), image.max().item()
         if low == high:
-            raise ValueError(f"{series.meta['filename_or_obj']}: every voxel is {low}. Leave this series out.")
+            raise Unusable(f"{series.meta['filename_or_obj']}: every voxel is {low}. Export it again.")
         yield like(series, _scaled(image, float(low), float(high)))
 
 
@@ -77,7 +78,7 @@ class Windowd(SeriesTransform):
 
 
 class CheckHounsfieldd(SeriesTransform):
-    """Refuse a whole head or chest CT whose values cannot be Hounsfield units: it must show air and soft tissue."""
+    """Leave out a series that is not a whole head or chest CT in Hounsfield units, with air and soft tissue."""
 
     def __init__(self, keys: KeysCollection = "image") -> None:
         super().__init__(keys)
@@ -89,7 +90,7 @@ class CheckHounsfieldd(SeriesTransform):
             yield series
             return
         if modality not in ("", "CT"):
-            raise ValueError(f"{path}: expected CT, found {modality}. Use the bundle or model for that modality.")
+            raise Unusable(f"{path}: expected CT, found {modality}. Use the bundle or model for that modality.")
         values = series.as_tensor().numpy()[0][tuple(slice(None, None, max(1, n // 48)) for n in series.shape[1:])]
 
         def share(low: float, high: float) -> float:
@@ -99,13 +100,13 @@ class CheckHounsfieldd(SeriesTransform):
         below = np.unique(values[values < -1400], return_counts=True)[1]
         cause = None
         if share(-1100, -600) < 0.002:
-            cause = "has no air near -1000, as if its rescale slope and intercept were never applied"
+            cause = "has no air near -1000, as if it were zoomed in, or its rescale were never applied"
         if share(-200, 200) < 0.002 or np.sort(below)[:-2].sum() > 0.1 * values.size:
             cause = "has no soft tissue near 0, or has air far below -1000, as if it were rescaled twice"
         if cause:
-            raise ValueError(
+            raise Unusable(
                 f"{path}: expected Hounsfield units, but the scan ({values.min():g} to {values.max():g}) {cause}. "
-                "Convert it again from DICOM, rescaled once and neither windowed nor normalised."
+                "Give the whole field of view, rescaled once and neither windowed nor normalised."
             )
         yield series
 

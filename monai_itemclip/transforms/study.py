@@ -13,6 +13,7 @@ from monai.utils import ensure_tuple
 from torch import Tensor
 
 from .. import readers
+from ..readers.series import Unusable, remaining
 from ..records import SeriesSource
 from ..settings import Stored
 
@@ -29,7 +30,7 @@ def like(series: MetaTensor, image: Tensor, affine: np.ndarray | None = None, **
 
 def require(series: MetaTensor, kind: str) -> None:
     if series.meta["kind"] != kind:
-        raise ValueError(
+        raise Unusable(
             f"{series.meta['filename_or_obj']}: expected a {kind}, found a {series.meta['kind']}. "
             "Use the bundle or model that was made for this kind of scan."
         )
@@ -52,14 +53,14 @@ class LoadStudyd(Stored, MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> Data:
         out = dict(data)
         for key in self.key_iterator(out):
-            out[key] = [series for source in series_sources(out[key]) for series in readers.read_series(source)]
+            out[key] = readers.read_series(*series_sources(out[key]))
             for index, series in enumerate(out[key]):
                 series.meta["scan"] = index
         return out
 
 
 class SeriesTransform(Stored, MapTransform):
-    """Replaces each series of a study by what `each` makes of it."""
+    """Replaces each series of a study by what `each` makes of it. One that `each` finds `Unusable` is left out."""
 
     def each(self, series: MetaTensor) -> Iterable[MetaTensor]:
         raise NotImplementedError
@@ -67,7 +68,13 @@ class SeriesTransform(Stored, MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> Data:
         out = dict(data)
         for key in self.key_iterator(out):
-            out[key] = [result for series in out[key] for result in self.each(series)]
+            results, reasons = [], []
+            for series in out[key]:
+                try:
+                    results += list(self.each(series))
+                except Unusable as reason:
+                    reasons.append(str(reason))
+            out[key] = remaining(results, reasons)
         return out
 
 
