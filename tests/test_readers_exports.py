@@ -252,7 +252,7 @@ def test_a_study_outlives_its_unusable_series(tmp_path):
     write_series(tmp_path / "2", VOLUME % 80, AFFINE)
     save(image(SMALL[..., 0], Modality="CR"), tmp_path / "3")
     write_series(tmp_path / "4", VOLUME, AFFINE, RescaleType="MGML")
-    with pytest.warns(UserWarning), pytest.raises(ValueError, match=r"(?s)found PT.*zoomed.*found a picture"):
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match=r"(?s)found a picture.*found PT.*zoomed"):
         ct_loader()(tmp_path)
     write_series(tmp_path / "5", VOLUME, moved(3))
     for scan in (tmp_path, sorted(tmp_path.iterdir())):

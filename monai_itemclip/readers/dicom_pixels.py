@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,9 @@ def _lossy_jpeg(stream: bytes, tagged_rgb: bool) -> np.ndarray:
 
 
 def _dataset(header: Header) -> pydicom.Dataset:
-    dataset = pydicom.dcmread(header.path, force=True)
+    # From a file, pydicom would allocate whatever length a damaged element declares.
+    with io.BytesIO(Path(header.path).read_bytes()) as content:
+        dataset = pydicom.dcmread(content, force=True)
     dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax or uid.ImplicitVRLittleEndian)
     dataset.BitsStored = _bits(header) + _low_bits(header)  # pydicom takes no notice of HighBit
     dataset.PixelRepresentation = header.get("PixelRepresentation", 0)
