@@ -1,10 +1,11 @@
 """Which column of a table of reports holds what."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 
-from monai_itemclip.readers.tables import Table, parse_label
+from monai_itemclip.readers.tables import Table, header_key, parse_label
 
 
 def _names(stems: str, endings: str = "") -> tuple[str, ...]:
@@ -40,6 +41,12 @@ _PURPOSE = {
     "split": "train, val or test",
     "source": "the site or scanner",
 }
+_WHOSE = r"(?:patients?|pat|pt|subject|(?:referring)?(?:physician|doctor)s?|radiologist)?"
+_NAME = re.compile(
+    rf"{_WHOSE}(?:(?:first|last|given|family|middle|maiden|birth|full|sur|fore|vor|nach|[fl])?names?|name(?:first|last))"
+    r"|nom|prénom|prenom|nombre|apellidos?|nome|cognome"
+)
+_BIRTH = re.compile(r"birth(?!weight|name)|dob$|^dob|^born$|geburt|naissance|nacimiento|nascita")
 TEXT_ROLES = ("report", "findings", "impression", "items")
 
 
@@ -109,6 +116,13 @@ def choose_columns(table: Table, wanted: Columns) -> tuple[Columns, dict[str, st
     used = {*columns.named(), *keys.values()} - {columns.normal}
     labels = [table.column(name) for name in table.header if name not in used and _holds_labels(table, name)]
     return replace(columns, labels=tuple(labels)), keys
+
+
+def personal_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
+    """The headers of names, of birth dates and of ids."""
+    names = [name for name in table.header if _NAME.fullmatch(header_key(name))]
+    births = [name for name in table.header if _BIRTH.search(header_key(name))]
+    return names, births, table.matching((*HEADERS["patient"], *KEY_HEADERS["accession"]))
 
 
 def _holds_labels(table: Table, name: str) -> bool:

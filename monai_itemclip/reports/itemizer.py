@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from .clauses import Reading, is_signature, read_sentence, site_of
+from .identifiers import with_plain_names, without_identifiers
 from .layout import Sentence, split_report
 from .lexicon import FOCAL, FOREIGN, SITE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
 from .measurements import is_measurement, is_usual
@@ -32,6 +33,8 @@ _ELLIPTICAL = re.compile(
 def itemize(text: str) -> list[str]:
     """The abnormal findings of an English report, in its own words. The list is empty for a normal report.
 
+    Titled and labelled names, dates and record numbers are left out.
+
     Raises:
         ValueError: if the report is too long, is not English, or neither names a finding nor says that
             anything is normal.
@@ -48,11 +51,11 @@ def itemize(text: str) -> list[str]:
         )
     if not text.strip():
         raise ValueError(f"the report is empty. {_REMEDY}")
-    sentences = list(split_report(text))
+    sentences = list(split_report(with_plain_names(text)))
     readings = [read_sentence(found.text, advice=found.section in ("advice", "title")) for found in sentences]
     reassuring = [found for found, reading in zip(sentences, readings, strict=True) if reading.reassures]
     findings, impressions = _collect(sentences, readings)
-    items = merge(findings, impressions)
+    items = list(filter(None, map(without_identifiers, merge(findings, impressions))))
     # Sizes with no known range are left to the radiologist's conclusion.
     if any(map(_concludes, reassuring)) and all(is_measurement(item) and is_usual(item) is None for item in items):
         items = []

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 from monai_itemclip.readers.tables import Row, parse_label, read_table
 from monai_itemclip.records import SPLIT_NAMES
 
-from .columns import TEXT_ROLES, Columns, choose_columns
+from .columns import TEXT_ROLES, Columns, choose_columns, personal_columns
+from .identifiers import Person, without_identifiers
 from .itemizer import MAX_REPORT_CHARACTERS, itemize
 
 _LIST = re.compile(r"""\[\s*(["'{\[]|\]$)""")  # not "[**Name**]" or "[DATE]", with which a report may start
@@ -33,6 +34,7 @@ class StudyReport:
     source: str | None = None
     problem: str | None = None  # names the file, the line, the cause and the remedy
     attributes: dict[str, list[str]] = field(default_factory=dict)
+    person: Person = field(default=Person(), compare=False)
 
 
 def read_reports(
@@ -58,10 +60,15 @@ def read_reports(
         )
     if not table.rows:
         raise ValueError(f"{table.path}: has a header and no rows. Expected a row for each study.")
-    reports = []
+    reports, personal = [], personal_columns(table)
     for row in table.rows:
         known_as = {kind: row.cells[name] for kind, name in keys.items() if row.cells[name]}
-        report = StudyReport(next(iter(known_as.values()), ""), row.line, known_as)
+        names, births, ids = (tuple(row.cells[name] for name in headers) for headers in personal)
+        patient = row.cells[columns.patient] if columns.patient else ""
+        if not any(map(str.isdigit, patient)):
+            names += (patient,)
+        person = Person(names, births, (*ids, patient, *known_as.values()))
+        report = StudyReport(next(iter(known_as.values()), ""), row.line, known_as, person=person)
         try:
             reports.append(_read_row(report, row, columns))
         except ValueError as error:
@@ -83,7 +90,9 @@ def _read_row(report: StudyReport, row: Row, columns: Columns) -> StudyReport:
             raise ValueError(f"a spreadsheet rounded the id {identifier!r}. Export it again with the column as text.")
     if cells["split"] and cells["split"].casefold() not in SPLIT_NAMES:
         raise ValueError(f"{cells['split'][:40]!r} is not a split. Write train, val or test, or leave it empty.")
-    findings, normal = _findings(cells) if any(getattr(columns, role) for role in TEXT_ROLES) else ([], False)
+    findings, normal = (
+        _findings(cells, report.person) if any(getattr(columns, role) for role in TEXT_ROLES) else ([], False)
+    )
     return replace(
         report,
         patient=cells["patient"] or None,
@@ -95,7 +104,7 @@ def _read_row(report: StudyReport, row: Row, columns: Columns) -> StudyReport:
     )
 
 
-def _findings(cells: dict[str, str]) -> tuple[list[str], bool]:
+def _findings(cells: dict[str, str], person: Person) -> tuple[list[str], bool]:
     listed = cells["items"] or next((cells[role] for role in ("findings", "report") if _LIST.match(cells[role])), "")
     if listed:
         findings = _parse_list(listed)
@@ -104,8 +113,10 @@ def _findings(cells: dict[str, str]) -> tuple[list[str], bool]:
             raise ValueError("the study is marked normal and has findings. Correct one of the two.")
         return findings, not findings and stated != 0
     sections = [f"{role.upper()}:\n{cells[role]}" for role in ("findings", "impression") if cells[role]]
-    findings = itemize("\n\n".join([cells["report"], *sections]))
-    return findings, not findings
+    text = "\n\n".join([cells["report"], *sections])
+    # The name goes first, or a line that holds only that would be a finding.
+    items = itemize(Person(person.names).taken_from(text) if len(text) <= MAX_REPORT_CHARACTERS else text)
+    return [kept for item in items if (kept := without_identifiers(item, person))], not items
 
 
 def _parse_list(text: str) -> list[str]:
