@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset
 
 from ..data import StudyLoader, label_prompts, select
 from ..data.cache import StudyCache
@@ -20,8 +19,11 @@ from ..files import PathLike
 from ..records import Record, SeriesSource
 from ..structures import StudyBatch
 from ..transforms import Windowd
+from ..workers import in_parallel
 from .contact_sheet import study_strip
 from .modality import check_ct_values, is_ct
+
+_START_SECONDS = 5.0  # for a worker to import torch and MONAI
 
 
 @dataclass
@@ -41,7 +43,9 @@ def check_studies(
 ) -> Iterator[Checked]:
     """Checks every study and fills the cache. `shown` of them, evenly spread, come with a strip for a contact sheet."""
     seen: dict[bytes, Record] = {}
-    for checked in DataLoader(_Checks(records, loader, cache_dir, shown), batch_size=None, num_workers=workers):
+    drawn = set(np.linspace(0, len(records) - 1, min(shown, len(records))).round().tolist())
+    tasks = [(record, index in drawn) for index, record in enumerate(records)]
+    for checked in in_parallel(_Check(loader, cache_dir), tasks, workers, _START_SECONDS):
         if checked.digest and (first := seen.setdefault(checked.digest, checked.record)) is not checked.record:
             if first.split == checked.record.split:
                 checked.warnings.append(f"it has the same voxels as study {first.study!r}")
@@ -60,24 +64,21 @@ def prompt_problems(path: Path, records: Sequence[Record]) -> list[str]:
     return []
 
 
-class _Checks(Dataset):
-    def __init__(self, records: Sequence[Record], loader: StudyLoader, cache_dir: PathLike | None, shown: int) -> None:
-        self.records, self.loader = records, loader
+class _Check:
+    def __init__(self, loader: StudyLoader, cache_dir: PathLike | None) -> None:
+        self.loader = loader
         self.cache = None if cache_dir is None else StudyCache(loader, cache_dir)
-        self.shown = set(np.linspace(0, len(records) - 1, min(shown, len(records))).round().tolist())
 
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, index: int) -> Checked:
-        checked = Checked(record := self.records[index])
+    def __call__(self, task: tuple[Record, bool]) -> Checked:
+        record, shown = task
+        checked = Checked(record)
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as raised:
             try:
                 select([record], "all", training=record.split == "train", missing_ok=True)
             except ValueError as error:
                 checked.problems.append(str(error).removeprefix(f"{record.where}: "))
             try:
-                self._open(checked, index in self.shown)
+                self._open(checked, shown)
             except (ValueError, OSError) as error:
                 checked.problems.append(str(error))
                 missing = [path for path in record.masks.values() if not Path(path).exists()]
