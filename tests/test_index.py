@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections import Counter
 
 import nibabel
@@ -68,6 +69,7 @@ def export(tmp_path):
 
 
 def test_each_report_meets_its_own_scan(export, monkeypatch):
+    monkeypatch.setattr(survey, "_START_SECONDS", 0)
     monkeypatch.setattr(survey, "_CHUNK", 5)  # series straddle the workers' tasks
     records = run(export, "--workers", 2)
     assert sorted(map(number_of, records)) == list(range(12))
@@ -91,6 +93,46 @@ def test_identifiers_stay_in_the_private_folder(export):
     for identifier in ("white", "zelda", "7100", "mrn9", "1957"):
         assert identifier not in public.replace(items[1], "").replace(str(export), "").lower()
     assert json.loads((export / "out/private/ids.json").read_text())["studies"] == {"007100": record.study}
+
+
+def test_names_in_the_table_leave_the_findings_of_a_nifti_archive(tmp_path):
+    save_nifti(tmp_path / "scans/a.nii", np.ones((3, 3, 3), np.int16))
+    items = ["QUILLFEATHER has a left Baker cyst (14.2.51).", "Tobias Quillfeather", "Effusion, discussed with Dr. Ng."]
+    write_table(tmp_path / "reports.csv", [["a", "Quillfeather", json.dumps(items)]], ["id", "Surname", "items"])
+    labels = write_table(tmp_path / "labels.csv", [["a", "Tobias", "1951-02-14", 1]], ["id", "first_name", "DOB", "c"])
+    assert run(tmp_path, "--labels", labels)[0].findings == ("has a left Baker cyst.", "Effusion.")
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_only_the_owner_reads_the_private_folder(export, exists):
+    private, umask = export / "out/private", os.umask(0)
+    try:
+        if exists:
+            (private / "series/study-000099").mkdir(parents=True)
+            (private / "series/study-000099/1.files.json").write_text("[]")
+            (export / "out/manifest.jsonl").write_text("An earlier one, which names Zelda White.")
+        run(export)
+    finally:
+        os.umask(umask)
+    closed = [private, *private.rglob("*"), *private.parent.glob("manifest.1.jsonl")]
+    assert {path.stat().st_mode & 0o777 for path in closed} == {0o700, 0o600}
+    assert (export / "out/manifest.jsonl").stat().st_mode & 0o044
+
+
+def test_a_report_is_told_why_its_files_are_not_used(export):
+    add_study(export / "scans/a", 20, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    add_study(export / "scans/a", 21, ImagePositionPatient=[0, 0, 0])
+    add_study(export / "scans/a", 22, ImageType=["DERIVED", "SECONDARY", "SCREEN SAVE"])
+    add_study(export / "scans/b", 23)
+    for path in (export / "scans/b").iterdir():
+        path.write_bytes(path.read_bytes()[:-4])
+    save_nifti(export / "scans/007124/mask.nii", np.ones((3, 3, 3), np.int16))
+    write_table(export / "reports.csv", map(row, [0, *range(20, 26)]))
+    run(export)
+    causes = ("localizer", "single position", "screen capture", "truncated", "a mask", "no scan has this")
+    for number, cause in enumerate(causes, 20):
+        (line,) = (line for line in left_out(export).splitlines() if line.startswith(f"report '{row(number)[0]}'"))
+        assert cause in line and ("no scan has this" in line) == (number == 25)
 
 
 def test_tables_as_people_save_them(export):
@@ -162,7 +204,6 @@ def test_indexing_again_loses_nothing(export):
     assert read_prompts(export / "out") == {"Effusion": ["Pleural fluid."]}
     assert (export / "out/manifest.1.jsonl").read_text() == earlier
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
-    assert {(record.study, record.split) for record in run(export, "--seed", 6)} != {(s[0], s[2]) for s in after}
 
 
 def test_refusals_leave_the_manifest(export, capsys):
@@ -237,6 +278,7 @@ def test_ct_rate(tmp_path, first_release):
     hounsfield[2:4] = 40
     spacing = np.diag([-0.5, -0.5, 1.5, 1])
     names = [f"{name}.nii.gz" for name in ("train_1_a_1", "train_1_a_2", "train_1_b_1", "valid_1_a_1")]
+    names += ["train_1_a_10.nii.gz", "valid_2_a_1.nii.gz"]
     for name in names:
         path = tmp_path / "scans" / name[:5] / name[:7] / name[:9] / name
         save_nifti(path, *((hounsfield + 8192, np.diag([-1, -1, 1, 1])) if first_release else (hounsfield, spacing)))
@@ -248,7 +290,10 @@ def test_ct_rate(tmp_path, first_release):
         write_table(
             tmp_path / f"scans/{table}.csv", [[name, *cells] for name in names], ["VolumeName", *header.split()]
         )
+    (tmp_path / "scans/metadata/no_chest_train.txt").write_text("train/train_1/train_1_a/train_1_a_10.nii.gz\r\n")
+    (tmp_path / "scans/metadata/no_chest_valid.txt").write_text("valid/valid_2/valid_2_a/valid_2_a_1.nii.gz")
     records = run(tmp_path, table=None)
+    assert left_out(tmp_path).count("its volume is not a chest") == 2
     assert sorted(Counter((record.patient, record.split) for record in records).values()) == [1, 3]
     assert Counter(record.split for record in records) == {"train": 3, "test": 1}
     for record in records:

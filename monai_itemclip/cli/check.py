@@ -40,6 +40,7 @@ def run(options: argparse.Namespace) -> int:
     from monai_itemclip.checking import check_studies, prompt_problems, write_contact_sheet
     from monai_itemclip.data.cache import default_cache_dir, writable_folder
     from monai_itemclip.data.manifest import parse_manifest
+    from monai_itemclip.indexing.privacy import PRIVATE, owner_only
 
     if options.workers < 0 or not 0 <= options.shown <= 400:
         raise ValueError("expected --workers of 0 or more, and --shown from 0 to 400")
@@ -49,9 +50,12 @@ def run(options: argparse.Namespace) -> int:
     loader, title, for_training = _loader(options, records)
     print(title)
     out, cache = Path(options.out or (dataset if writable_folder(dataset) else "output")), None
+    is_indexed = (dataset / PRIVATE).is_dir()  # from an export, whose pixels may show a name or a face
     if for_training:
         if not options.cache_dir and writable_folder(dataset):
             (dataset / "cache").mkdir(exist_ok=True)
+            if is_indexed:
+                owner_only(dataset / "cache")
         cache = options.cache_dir or default_cache_dir(dataset, out)
 
     notes, strips, opened, kept, patches = [], [], 0, 0, 0
@@ -71,6 +75,8 @@ def run(options: argparse.Namespace) -> int:
         print(f"Cache:   {cache}")
     if strips:
         write_contact_sheet(out / "contact_sheet.png", strips, f"{len(strips)} of {len(records)} studies")
+        if is_indexed:
+            owner_only(out / "contact_sheet.png")
         print(f"Sheet:   {out / 'contact_sheet.png'}")
     return 1 if problems else 0
 

@@ -13,10 +13,12 @@ from ..readers.tensors import CT_RATE_VOLUME
 from .join import Match
 
 FRACTIONS = (0.95, 0.05, 0.0)  # of its training patients; its own `valid` set is the published test
+NO_CHEST = "no_chest_*.txt"  # the path of a volume on each line
 _TABLES = {
     "reports": ("radiology_text_reports", "*_reports.csv"),
     "labels": ("multi_abnormality_labels", "*_predicted_labels.csv"),
     "metadata": ("metadata", "*_metadata.csv"),
+    "no chest": ("metadata", NO_CHEST),
 }
 _METADATA = ("VolumeName", "RescaleSlope", "RescaleIntercept", "XYSpacing", "ZSpacing")
 
@@ -35,9 +37,14 @@ def tables(kind: str, root: Path, reports: Sequence[Path] = ()) -> list[Path]:
 
 
 class Metadata:
-    """The rescale and spacing that the NIfTI files of CT-RATE's first release lack."""
+    """The rescale and spacing that the NIfTI files of CT-RATE's first release lack, and the volumes of heads."""
 
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Iterable[Path], no_chest: Iterable[Path]) -> None:
+        self.no_chest = {
+            volume[0]: path
+            for path in no_chest
+            for volume in re.finditer(r"(train|valid)_\d+_[a-z]+_\d+", path.read_text("utf-8", "replace"))
+        }
         self.rows: dict[str, tuple[str, list[str]]] = {}
         for path in paths:
             table = read_table(path, headers=_METADATA)

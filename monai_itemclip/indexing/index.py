@@ -8,24 +8,26 @@ import shutil
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..data.manifest import read_prompts, write_manifest
 from ..files import PathLike, replacing
-from ..readers.files import FILE_LIST, format_of, stem
+from ..readers.files import FILE_LIST, stem
+from ..readers.names import file_series_name
 from ..readers.series import Skipped
 from ..records import NORMAL_TEXT
 from ..reports import Columns
+from ..reports.identifiers import Person, without_identifiers
 from . import ct_rate, study_json
 from .join import Match, join
-from .privacy import series_name, without_identifiers
-from .pseudonyms import Pseudonyms
-from .survey import survey
-from .tables import read_tables
+from .privacy import PRIVATE, owner_only, private_folder
+from .pseudonyms import UNNAMED, Pseudonyms, Study
+from .recognition import Recogniser
+from .survey import Survey, survey
+from .tables import Tables, read_tables
 
-PRIVATE = "private"  # the one folder of a data set whose files identify patients
 FRACTIONS = (0.8, 0.1, 0.1)
 
 
@@ -37,14 +39,6 @@ class Summary:
     left_out: list[str]  # reports and scans, each with its cause
     skipped_files: Counter[str]  # by reason
     listing: Path  # of all that was left out or skipped
-
-
-@dataclass(slots=True)
-class _Study:
-    match: Match
-    series: list[tuple[list[str], dict[str, Any]]]  # files, and the other fields of the entry
-    split: str | None
-    patient: str = ""
 
 
 def index(
@@ -72,36 +66,26 @@ def index(
     prompts = read_prompts(out) if (out / "prompts.json").exists() else {}
     tables = read_tables(root, reports, labels, metadata, columns or Columns(), sheet, encoding)
 
-    found = survey(str(root), workers or min(os.cpu_count() or 1, 16), exclude=str(out / PRIVATE))
-    matches, unmatched = join(tables.rows, found.scans, str(root), found.skipped)
-    left_out = tables.problems + unmatched + [message for _, _, message in found.damaged]
-    studies = []
-    ids = Counter(match.report.study for match in matches)
-    for match in matches:
-        try:
-            if ids[match.report.study] > 1:  # they would share a pseudonym, and its lists of files
-                raise ValueError("another table has this id for other scans. Choose a --study-column that is unique.")
-            if tables.has_reports and not match.report.findings and not match.report.normal:
-                raise ValueError("it is not normal, yet has no findings. List them.")
-            series = _series(match, tables.series.get(match.report.study), tables.corrections, found.skipped)
-            studies.append(_Study(match, series, match.report.split))
-        except ValueError as error:
-            left_out.append(f"report {match.report.study!r} (line {match.report.line}): {error}")
-    listing = out / PRIVATE / "left_out.txt"
-    with replacing(listing) as file:
-        skips = (f"file {path}: {reason}" for reason, paths in found.skipped.files.items() for path in paths)
-        file.writelines(f"{line.encode(errors='replace').decode()}\n" for line in itertools.chain(left_out, skips))
-    if not studies:
-        shown = "".join(f"\n  {line}" for line in left_out[:3] + left_out[3:][-2:])
-        raise ValueError(f"No study has both a usable scan and a report. See {listing}.{shown}")
+    with private_folder(out) as private:
+        found = survey(str(root), workers or min(os.process_cpu_count() or 1, 16), exclude=str(private))
+        recogniser = Recogniser(found.scans, root)
+        studies, left_out = _studies(tables, found, root, recogniser)
+        with replacing(listing := private / "left_out.txt") as file:
+            skips = (f"file {path}: {reason}" for reason, paths in found.skipped.files.items() for path in paths)
+            lines = itertools.chain(left_out, skips)
+            file.writelines(f"{line.encode(errors='backslashreplace').decode()}\n" for line in lines)
+        if not studies:
+            shown = "".join(f"\n  {line}" for line in left_out[:3] + left_out[3:][-2:])
+            raise ValueError(f"No study has both a usable scan and a report. See {listing}.{shown}")
 
-    is_ct_rate = all(ct_rate.volume_name(study.match) for study in studies)
-    stated = _patients(studies)
-    names.add((study.match.report.study for study in studies), stated)
-    fractions = fractions or names.fractions or (ct_rate.FRACTIONS if is_ct_rate else FRACTIONS)
-    names.split(stated, names.seed if seed is None else seed, fractions)
-    names.save()  # first, so that no manifest ever has an id that the mapping lacks
-    manifest = sorted((_row(study, names, out) for study in studies), key=lambda row: row["study"])
+        is_ct_rate = all(ct_rate.volume_name(study.match) for study in studies)
+        stated = _patients(studies)
+        names.name_studies(studies, recogniser)
+        names.name_patients(studies, stated)
+        fractions = fractions or names.fractions or (ct_rate.FRACTIONS if is_ct_rate else FRACTIONS)
+        names.split(stated, names.seed if seed is None else seed, fractions)
+        names.save()  # first, so that no manifest ever has an id that the mapping lacks
+        manifest = sorted((_row(study, names, out) for study in studies), key=lambda row: row["study"])
     used = list(dict.fromkeys(label for row in manifest for label in row.get("labels", ())))
     if new := {label: [_prompt(label)] for label in used if label not in prompts}:
         with replacing(out / "prompts.json") as file:
@@ -111,12 +95,36 @@ def index(
     return Summary(Counter(row["split"] for row in manifest), len(stated), used, left_out, skipped, listing)
 
 
+def _studies(tables: Tables, found: Survey, root: Path, recogniser: Recogniser) -> tuple[list[Study], list[str]]:
+    """Those that can be used, and a line for each report or scan that cannot."""
+    matches, unmatched = join(tables.rows, found, str(root))
+    left_out = tables.problems + unmatched + [message for _, _, message in found.damaged]
+    studies = []
+    ids = Counter(match.report.study for match in matches)
+    for match in matches:
+        report = match.report
+        try:
+            if ids[report.study] > 1:  # the mapping could not tell them apart
+                raise ValueError("another table has this id for other scans. Choose a --study-column that is unique.")
+            headers = (Person((s.patient_name,), (s.birth_date,), (s.accession, s.patient, s.uid)) for s in match.scans)
+            person = sum(set(headers), report.person + Person(ids=tuple(report.keys.values())))
+            findings = tuple(kept for finding in report.findings if (kept := without_identifiers(finding, person)))
+            if tables.has_reports and not findings and not report.normal:
+                raise ValueError("it is not normal, yet has no findings. List them.")
+            match.report = replace(report, findings=findings)
+            series = _series(match, tables.series.get(report.study), tables.corrections, found.skipped)
+            studies.append(Study(match, series, list(map(recogniser.marks, match.scans)), report.split))
+        except (ValueError, OSError) as error:
+            left_out.append(f"report {report.study!r} (line {report.line}): {error}")
+    return studies, left_out
+
+
 def _series(
     match: Match, listed: list[str] | None, corrections: ct_rate.Metadata, skipped: Skipped
 ) -> list[tuple[list[str], dict[str, Any]]]:
     stored = sorted((each for scan in match.scans for each in scan.series.values()), key=lambda each: each.number)
     if match.scans[0].is_dicom:
-        return [(each.files, {"name": without_identifiers(each.name, match) or "image"}) for each in stored]
+        return [(each.files, {"name": each.name}) for each in stored]
     paths = [each.files[0] for each in stored]
     if listed is not None:
         by_name = {study_json.series_name(path): path for path in paths}
@@ -125,18 +133,17 @@ def _series(
         if others := [path for name, path in by_name.items() if name not in listed]:
             skipped.add("a series that the study JSON does not list", *others)
         paths = [by_name[name] for name in listed]
-    if ct_rate.volume_name(match):
-        return [([path], {"name": "CT"} | corrections.corrections(path)) for path in paths]
-    return [([path], {"name": _file_series_name(path, match)}) for path in paths]
+    if not ct_rate.volume_name(match):
+        return [([path], {"name": file_series_name(path)}) for path in paths]
+    if heads := [path for path in paths if stem(path) in corrections.no_chest]:
+        reason = f"not a chest, as {corrections.no_chest[stem(heads[0])]} says"
+        skipped.add(reason, *heads)
+        if heads == paths:
+            raise ValueError(f"its volume is {reason}.")
+    return [([path], {"name": "CT"} | corrections.corrections(path)) for path in paths if path not in heads]
 
 
-def _file_series_name(path: str, match: Match) -> str:
-    if format_of(path) == "tensor" and stem(path) == "img" and study_json.series_name(path) != match.report.study:
-        return without_identifiers(study_json.series_name(path), match) or "image"
-    return series_name(path)
-
-
-def _patients(studies: list[_Study]) -> dict[str, str | None]:
+def _patients(studies: list[Study]) -> dict[str, str | None]:
     """Settle each study's patient, and give each patient's stated split."""
     # A row that names no patient joins the patient that another row names for the same PatientID.
     linked = {s.match.scans[0].patient: s.match.report.patient for s in studies if s.match.report.patient}
@@ -148,14 +155,13 @@ def _patients(studies: list[_Study]) -> dict[str, str | None]:
     unknown = 0
     for study in studies:
         report, scan = study.match.report, study.match.scans[0]
-        by_name = scan.patient_name and f"{scan.patient_name} {scan.birth_date}"
         cell = report.patient or linked.get(scan.patient)
-        study.patient = whole.get((scan.patient, cell.lstrip("0")), cell) if cell else scan.patient or by_name
+        study.patient = whole.get((scan.patient, cell.lstrip("0")), cell) if cell else scan.person
         if name := ct_rate.volume_name(study.match):
             study.patient = name["patient"]
             study.split = study.split or ("test" if name["split"] == "valid" else None)
         if not study.patient:
-            study.patient = f"patient of {report.study}"
+            study.patient = UNNAMED + report.study
             unknown += 1
         earlier = stated.get(study.patient)
         if earlier and study.split not in (None, earlier):
@@ -175,10 +181,10 @@ def _patients(studies: list[_Study]) -> dict[str, str | None]:
     return stated
 
 
-def _row(study: _Study, names: Pseudonyms, out: Path) -> dict[str, Any]:
+def _row(study: Study, names: Pseudonyms, out: Path) -> dict[str, Any]:
     """A manifest row. Its paths lead to file lists, since the scans' own paths often name the patient."""
     report = study.match.report
-    name, patient = names.studies[report.study], names.patients[study.patient]
+    name, patient = study.name, names.owners[study.name]
     series = []
     for number, (files, fields) in enumerate(study.series, 1):
         path = f"{PRIVATE}/series/{name}/{number}{FILE_LIST}"
@@ -188,9 +194,8 @@ def _row(study: _Study, names: Pseudonyms, out: Path) -> dict[str, Any]:
                 file.write(text)
         series.append({"path": path} | fields)
     row = {"study": name, "patient": patient, "split": names.splits[patient], "series": series}
-    findings = [without_identifiers(finding, study.match) for finding in report.findings]
     optional = {"labels": report.labels, "attributes": report.attributes, "source": report.source}
-    return row | {"findings": findings, "normal": report.normal} | {k: v for k, v in optional.items() if v}
+    return row | {"findings": report.findings, "normal": report.normal} | {k: v for k, v in optional.items() if v}
 
 
 def _prompt(label: str) -> str:
@@ -207,3 +212,5 @@ def _replace_manifest(out: Path, rows: list[dict[str, Any]]) -> None:
         shutil.copy2(path, kept)
         warnings.warn(f"The earlier manifest differs from the new one, and is kept as {kept}.", stacklevel=3)
     fresh.replace(path)
+    for earlier in out.glob("manifest.[0-9]*.jsonl"):
+        owner_only(earlier)  # it may hold a name that is known for one only now

@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 
 from ..readers.files import format_of, stem
 from ..readers.series import Skipped
 from ..reports import StudyReport
-from .survey import Scan
+from .survey import Scan, Stored, Survey
 
 # Where each kind of key in a table is looked for, in turn.
 _SEARCHED = {
@@ -18,6 +19,7 @@ _SEARCHED = {
     "folder": ("place",),
     "study": ("uid", "accession", "place"),
 }
+_LATIN_1 = {0xDC00 + byte: byte for byte in range(128, 256)}  # Python holds bytes that are not UTF-8 so
 
 
 @dataclass(slots=True)
@@ -31,8 +33,8 @@ def _loosely(key: str) -> str:
 
 
 class _Finder:
-    def __init__(self, scans: list[Scan], root: str) -> None:
-        self.root = root
+    def __init__(self, scans: list[Scan], root: str, survey: Survey) -> None:
+        self.root, self.survey = root, survey
         # kind of key -> key -> place that bears it ("" for a header) -> scans
         self.keys: dict[str, dict[str, dict[str, list[Scan]]]] = {"uid": {}, "accession": {}, "place": {}}
         for scan in scans:
@@ -51,16 +53,39 @@ class _Finder:
             for depth, part in enumerate(parts, 1):
                 place = "/".join(parts[:depth])
                 for name in (part, stem(part), place):
-                    names.setdefault(name, place)  # in 17/17.nii.gz, the folder is the study
+                    names.setdefault(name.translate(_LATIN_1), place)  # in 17/17.nii.gz, the folder is the study
             keys |= {("place", name, place) for name, place in names.items()}
         return keys
 
+    def _places(self, searched: str, key: str) -> dict[str, list[Scan]]:
+        if searched == "place":
+            key = PurePath(key.replace("\\", "/").removeprefix(self.root + "/")).as_posix().translate(_LATIN_1)
+        return self.keys[searched].get(key, {})
+
+    @cached_property
+    def _unused(self) -> _Finder:
+        """Each file that was skipped or is damaged, as a scan whose `damage` says why."""
+        causes = {path: f"{path}: {reason}." for reason, paths in self.survey.skipped.files.items() for path in paths}
+        causes |= {path: message for path, _, message in self.survey.damaged}
+        scans = [
+            Scan({(): Stored([path])}, False, *self.survey.unused.get(path, ()), damage=cause)
+            for path, cause in causes.items()
+        ]
+        finder = _Finder(scans, self.root, self.survey)
+        for scan in scans:  # such as 17.zip, whose ending no reader knows
+            finder.keys["place"].setdefault(os.path.basename(scan.files[0]).partition(".")[0], {"": [scan]})
+        return finder
+
+    def _why_unused(self, report: StudyReport) -> list[str]:
+        """One example of each cause for which the report's files were turned down."""
+        keys = [(kind, key) for kind, key in report.keys.items() if kind != "study" or len(report.keys) == 1]
+        places = (self._unused._places(searched, key) for kind, key in keys for searched in _SEARCHED[kind])
+        scans = (scan for found in places for scans in found.values() for scan in scans)
+        return list({scan.damage.replace(scan.files[0], ""): scan.damage for scan in scans}.values())
+
     def _look_up(self, kind: str, key: str) -> list[Scan]:
         for searched in _SEARCHED[kind]:
-            name = key
-            if searched == "place":
-                name = PurePath(key.replace("\\", "/").removeprefix(self.root + "/")).as_posix()
-            if not (places := self.keys[searched].get(name)):
+            if not (places := self._places(searched, key)):
                 continue
             if len(places) > 1:
                 first, second = sorted(places)[:2]
@@ -88,6 +113,8 @@ class _Finder:
             raise refusals[0]
         if not found and len(report.keys) > 1 and "study" in report.keys:
             found = [scans] if (scans := self._look_up("study", report.keys["study"])) else []
+        if not found and (causes := self._why_unused(report)):
+            raise ValueError(f"its files were found, but none can be used. {' '.join(causes[:5])}")
         if not found:
             near = [self.near[loose] for key in report.keys.values() if (loose := _loosely(key)) in self.near]
             hint = f", but one has {near[0]!r}; if that is the same, restore its zeros and spelling" if near else ""
@@ -111,9 +138,9 @@ def _without_previews(scans: list[Scan], skipped: Skipped) -> list[Scan]:
     return kept
 
 
-def join(reports: list[StudyReport], scans: list[Scan], root: str, skipped: Skipped) -> tuple[list[Match], list[str]]:
+def join(reports: list[StudyReport], found: Survey, root: str) -> tuple[list[Match], list[str]]:
     """The studies that have both a report and scans, and a line for each report or scan that is left out."""
-    finder = _Finder(scans, root)
+    finder = _Finder(found.scans, root, found)
     matches, problems = [], []
     claims: dict[Scan, list[StudyReport]] = defaultdict(list)
     for report in reports:
@@ -134,8 +161,8 @@ def join(reports: list[StudyReport], scans: list[Scan], root: str, skipped: Skip
         if report.problem or cause:
             problems.append(report.problem or f"report {report.study!r} (line {report.line}): {cause}")
         else:
-            kept.append(Match(report, _without_previews(match.scans, skipped)))
-    for scan in scans:
+            kept.append(Match(report, _without_previews(match.scans, found.skipped)))
+    for scan in found.scans:
         if scan not in claims:
             known_as = f" (accession number {scan.accession!r}, study UID {scan.uid!r})" if scan.is_dicom else ""
             problems.append(f"scan {scan.files[0]}{known_as}: no report matches it.")

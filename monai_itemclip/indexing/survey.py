@@ -1,22 +1,24 @@
 """Find the scans under a folder, from headers alone."""
 
 import os
+import warnings
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 
+from pydicom.filereader import read_partial
 from tqdm import tqdm
 
 from ..readers.dicom_header import CAPTURE, Header, Truncated, read_header
 from ..readers.dicom_stacks import ONE_POSITION, UNPLACED, series_key, slices_of
 from ..readers.files import format_of, walk, without_clutter
-from ..readers.series import Skipped, Unusable
+from ..readers.series import Skipped, Unusable, decoding
 from ..readers.tensors import check_name
+from ..workers import in_parallel
 
 MAX_INDEXED_FILES = 200_000_000  # 250,000 studies of 800 slices
 _CHUNK = 256  # files a task
+_START_SECONDS = 0.5  # for a worker to import the readers
 
 
 @dataclass(slots=True)
@@ -54,6 +56,10 @@ class Scan:
     damage: str = ""
 
     @property
+    def person(self) -> str:
+        return self.patient or (self.patient_name and f"{self.patient_name} {self.birth_date}")
+
+    @property
     def files(self) -> list[str]:
         return [file for series in self.series.values() for file in series.files]
 
@@ -63,6 +69,7 @@ class Survey:
     scans: list[Scan] = field(default_factory=list)
     skipped: Skipped = field(default_factory=Skipped)
     damaged: list[tuple[str, str, str]] = field(default_factory=list)  # path, study UID if known, message
+    unused: dict[str, tuple[str, str]] = field(default_factory=dict)  # study UID and accession number, by path
 
 
 def _merge(studies: dict[tuple, Scan], scan: Scan) -> None:
@@ -99,25 +106,38 @@ def _scan_of(header: Header) -> Scan:
     return Scan({(series_key(header), header.is_capture): series}, True, *(header.get(name, "") for name in keywords))
 
 
+def _study_ids(path: str) -> tuple[str, str]:
+    """Those of a file that the reader turned down, so that its report can be told why."""
+    try:
+        with decoding(path), open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+            header = read_partial(file, lambda tag, _, size: tag > 0x0020000D or 2**20 < size < 2**32 - 1, force=True)
+            return str(header.get("StudyInstanceUID", "")).strip(), str(header.get("AccessionNumber", "")).strip()
+    except ValueError, OSError:
+        return "", ""  # it is listed with its cause already
+
+
 def _survey_dicom(files: list[str]) -> Survey:
     part = Survey()
     studies: dict[tuple, Scan] = {}
     for path in files:
         try:
             _merge(studies, _scan_of(read_header(path)))
+            continue
         except Unusable as reason:
             part.skipped.add(str(reason), path)
         except (ValueError, OSError) as error:
             part.damaged.append((path, error.study if isinstance(error, Truncated) else "", str(error)))
+        part.unused[path] = _study_ids(path)
     part.scans = list(studies.values())
     return part
 
 
-def _drop_unusable(scan: Scan, skipped: Skipped) -> None:
+def _drop_unusable(scan: Scan, found: Survey) -> None:
     has_images = not all(series.is_capture for series in scan.series.values())
     for key, series in list(scan.series.items()):
         if not series.usable or (series.is_capture and has_images):
-            skipped.add(CAPTURE if series.usable else ONE_POSITION, *scan.series.pop(key).files)
+            found.skipped.add(CAPTURE if series.usable else ONE_POSITION, *scan.series.pop(key).files)
+            found.unused |= dict.fromkeys(series.files, (scan.uid, scan.accession))
 
 
 def _mark_damage(found: Survey) -> None:
@@ -144,24 +164,19 @@ def survey(root: str, workers: int, exclude: str) -> Survey:
     dicom = [file for file in files if format_of(file) == "dicom"]
     chunks = [dicom[start : start + _CHUNK] for start in range(0, len(dicom), _CHUNK)]
     studies: dict[tuple, Scan] = {}
-    with ExitStack() as stack:
-        if min(workers, len(chunks)) > 1:
-            pool = ProcessPoolExecutor(min(workers, len(chunks)))
-            stack.callback(pool.shutdown, cancel_futures=True)
-            parts = pool.map(_survey_dicom, chunks)
-        else:
-            parts = map(_survey_dicom, chunks)
-        bar = stack.enter_context(tqdm(desc="Reading headers", total=len(dicom), unit=" files", disable=None))
+    parts = in_parallel(_survey_dicom, chunks, workers, _START_SECONDS)
+    with tqdm(desc="Reading headers", total=len(dicom), unit=" files", disable=None) as bar:
         for chunk, part in zip(chunks, parts, strict=True):
             for scan in part.scans:
                 _merge(studies, scan)
             for reason, paths in part.skipped.files.items():
                 found.skipped.add(reason, *paths)
             found.damaged += part.damaged
+            found.unused |= part.unused
             bar.update(len(chunk))
     _adopt_unnumbered(studies)
     for scan in studies.values():
-        _drop_unusable(scan, found.skipped)
+        _drop_unusable(scan, found)
     found.scans = [scan for scan in studies.values() if scan.series]
     _mark_damage(found)
     for file in files:

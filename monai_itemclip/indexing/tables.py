@@ -40,7 +40,9 @@ def read_tables(
     if not paths and not labels:
         raise ValueError("Give a table of reports with --reports, or of labels alone with --labels.")
     rows, series = _read_reports(paths, replace(columns, labels=None) if labels else columns, sheet, encoding)
-    if any(re.match(r"(train|valid)_\d+_[a-z]", row.study) for row in rows[:1]):
+    no_chest = [path for path in map(Path, metadata) if path.match(ct_rate.NO_CHEST)]
+    metadata = [path for path in metadata if Path(path) not in no_chest]
+    if _is_ct_rate(rows):
         labels = labels or ct_rate.tables("labels", root, paths)
         metadata = metadata or ct_rate.tables("metadata", root, paths)
 
@@ -56,9 +58,15 @@ def read_tables(
         rows = [row for row in labelled if first.setdefault(row.problem or tuple(row.keys.items()), row) is row]
         labelled = [row for row in labelled if not row.problem]
     rows, problems = _with_labels(rows, labelled)
+    if _is_ct_rate(rows):
+        no_chest += ct_rate.tables("no chest", root, [*paths, *map(Path, [*labels, *metadata])])
     for path in attribute_files:
         rows = us365k.with_attributes(rows, path)
-    return Tables(rows, bool(paths), series, ct_rate.Metadata(map(Path, metadata)), problems)
+    return Tables(rows, bool(paths), series, ct_rate.Metadata(map(Path, metadata), no_chest), problems)
+
+
+def _is_ct_rate(rows: list[StudyReport]) -> bool:
+    return any(re.match(r"(train|valid)_\d+_[a-z]", row.study) for row in rows[:1])
 
 
 def _read_reports(
@@ -96,7 +104,8 @@ def _with_labels(rows: list[StudyReport], labelled: list[StudyReport]) -> tuple[
             for label in disputed
         ]
         labels = row.labels | dict(given.keys())
-        joined.append(replace(row, labels={label: labels[label] for label in labels if label not in disputed}))
+        labels = {label: labels[label] for label in labels if label not in disputed}
+        joined.append(replace(row, labels=labels, person=sum((other.person for other in others), row.person)))
     return joined, problems + [
         other.problem or f"labels of {other.study!r} (line {other.line}): no report matches them."
         for other in labelled
