@@ -88,7 +88,9 @@ def guess_modality(records: Sequence[Record]) -> str | None:
                 scans = LoadStudyd()({"image": records[index].series})["image"]
             except ValueError, OSError:
                 continue
-        votes[_modality(max(scans, key=lambda scan: scan.numel()))] += 1
+        # A radiograph or a PET may come with a study, and be its largest series.
+        main = max(scans, key=lambda scan: (scan.meta["kind"] == "volume", scan.meta["modality"] != "PT", scan.numel()))
+        votes[_modality(main)] += 1
     for name, count in votes.most_common(1):
         if 3 * count >= 2 * votes.total():
             return name

@@ -124,7 +124,7 @@ def _series(
 ) -> list[tuple[list[str], dict[str, Any]]]:
     stored = sorted((each for scan in match.scans for each in scan.series.values()), key=lambda each: each.number)
     if match.scans[0].is_dicom:
-        return [(each.files, {"name": each.name}) for each in stored]
+        return [(each.files, {"name": each.name} if each.name else {}) for each in stored]
     paths = [each.files[0] for each in stored]
     if listed is not None:
         by_name = {study_json.series_name(path): path for path in paths}

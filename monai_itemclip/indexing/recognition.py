@@ -56,7 +56,7 @@ class Recogniser:
         return Marks(digest(sample, place), digest(sample), place)
 
     def by_files(self, lists: Path, names: set[str], ids: dict[str, str], matches: Sequence[Match]) -> dict[Scan, str]:
-        """The scans of the studies `names`, from an index that has no marks, going by its lists of files and its ids."""
+        """The scans of the studies `names`, which an index without marks knows by their files and ids."""
         tails, present = defaultdict(list), set()
         for name in names:
             for listing in (lists / name).glob(f"*{FILE_LIST}"):

@@ -26,10 +26,11 @@ class Stored:
     """The files of one series."""
 
     files: list[str]
-    name: str = ""
+    name: str = ""  # empty if its files differ, which leaves it to the reader
     number: tuple[float, ...] = ()
     is_capture: bool = False
     usable: bool = False
+    kin: tuple = ()  # what it shares with the other slices, if each has a series UID of its own
     positions: dict[tuple, tuple] = field(default_factory=dict)  # one for each orientation, until two make a volume
 
     def add_position(self, plane: tuple, position: tuple) -> None:
@@ -37,6 +38,7 @@ class Stored:
 
     def merge(self, other: Stored) -> None:
         self.files += other.files
+        self.name = self.name if self.name == other.name else ""
         self.usable |= other.usable
         for plane, position in other.positions.items():
             self.add_position(plane, position)
@@ -100,6 +102,7 @@ def _scan_of(header: Header) -> Scan:
         slices = list(slices_of(header))
         if len(slices) < header.frames:
             raise Unusable(UNPLACED)
+        series.kin = tuple(map(header.get, ("Modality", "SeriesNumber", "SeriesDescription")))
         for each in slices:
             series.add_position(tuple(round(x, 2) for x in each.plane), tuple(round(x, 1) for x in each.position))
     keywords = ("StudyInstanceUID", "AccessionNumber", "PatientID", "PatientName", "PatientBirthDate")
@@ -133,6 +136,11 @@ def _survey_dicom(files: list[str]) -> Survey:
 
 
 def _drop_unusable(scan: Scan, found: Survey) -> None:
+    lone: dict[tuple, Stored] = {}
+    for key, series in list(scan.series.items()):
+        is_lone = len(series.files) == 1 and not series.usable
+        if is_lone and (first := lone.setdefault((series.kin, series.is_capture), series)) is not series:
+            first.merge(scan.series.pop(key))
     has_images = not all(series.is_capture for series in scan.series.values())
     for key, series in list(scan.series.items()):
         if not series.usable or (series.is_capture and has_images):
