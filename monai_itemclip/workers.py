@@ -11,20 +11,29 @@ from types import ModuleType
 
 
 def in_parallel[Task, Result](
-    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int, start_seconds: float
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    workers: int,
+    start_seconds: float,
+    prepare: Callable[[], None] | None = None,
 ) -> Iterator[Result]:
-    """The results in order. Workers take `start_seconds` to import what they need, so a short job gets none."""
+    """The results in order. Workers take `start_seconds` to import what they need, so a short job gets none.
+
+    Each calls `prepare` first.
+    """
     began = monotonic()
     for done, task in enumerate(tasks):
         spent, left = monotonic() - began, len(tasks) - done
         if min(workers, left) > 1 and done and min(spent, spent / done * left) > start_seconds:
-            yield from _in_pool(function, tasks[done:], min(workers, left))
+            pool = ProcessPoolExecutor(min(workers, left), initializer=_start, initargs=(prepare,))
+            yield from _in_pool(pool, function, tasks[done:])
             return
         yield function(task)
 
 
-def _in_pool[Task, Result](function: Callable[[Task], Result], tasks: Sequence[Task], workers: int) -> Iterator[Result]:
-    pool = ProcessPoolExecutor(workers, initializer=_start)
+def _in_pool[Task, Result](
+    pool: ProcessPoolExecutor, function: Callable[[Task], Result], tasks: Sequence[Task]
+) -> Iterator[Result]:
     try:
         # A new process first runs its parent's script again, all of it if that has no `__main__` guard.
         script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
@@ -41,11 +50,13 @@ def _in_pool[Task, Result](function: Callable[[Task], Result], tasks: Sequence[T
         pool.shutdown(cancel_futures=True)
 
 
-def _start() -> None:
+def _start(prepare: Callable[[], None] | None) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # for a torch that is yet to be imported
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    if prepare:
+        prepare()
 
 
 def _end_with_parent() -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,12 +18,12 @@ from ..explain.regions import placed_mask
 from ..files import PathLike
 from ..records import Record, SeriesSource
 from ..structures import StudyBatch
-from ..transforms import Windowd
+from ..transforms import CheckHounsfieldd, Windowd
 from ..workers import in_parallel
 from .contact_sheet import study_strip
 from .modality import check_ct_values, is_ct
 
-_START_SECONDS = 5.0  # for a worker to import torch and MONAI
+_START_SECONDS = 3.0  # for a worker to import torch and MONAI
 
 
 @dataclass
@@ -39,13 +39,18 @@ class Checked:
 
 
 def check_studies(
-    records: Sequence[Record], loader: StudyLoader, cache_dir: PathLike | None, shown: int = 24, workers: int = 0
+    records: Sequence[Record],
+    loader: StudyLoader,
+    cache_dir: PathLike | None,
+    shown: int = 24,
+    workers: int = 0,
+    prepare: Callable[[], None] | None = None,
 ) -> Iterator[Checked]:
     """Checks every study and fills the cache. `shown` of them, evenly spread, come with a strip for a contact sheet."""
     seen: dict[bytes, Record] = {}
     drawn = set(np.linspace(0, len(records) - 1, min(shown, len(records))).round().tolist())
     tasks = [(record, index in drawn) for index, record in enumerate(records)]
-    for checked in in_parallel(_Check(loader, cache_dir), tasks, workers, _START_SECONDS):
+    for checked in in_parallel(_Check(loader, cache_dir), tasks, workers, _START_SECONDS, prepare):
         if checked.digest and (first := seen.setdefault(checked.digest, checked.record)) is not checked.record:
             if first.split == checked.record.split:
                 checked.warnings.append(f"it has the same voxels as study {first.study!r}")
@@ -96,8 +101,7 @@ class _Check:
             *others, last = self._unreadable(sources) or [str(error)]
             checked.problems += others
             raise ValueError(last) from error
-        for scan in scans:
-            self._check_values(scan, checked)
+        self._check_values([scan for scan in scans if scan.meta["kind"] == "volume"], checked)
         series = cached(lambda: self.loader.prepare(scans)) if cached else self.loader.prepare(scans)
         study = self.loader.pack(series)
         checked.patches = len(study.cells), len(series) * int(np.prod(study.grid))
@@ -118,16 +122,17 @@ class _Check:
                 reasons.append(str(error))
         return reasons
 
-    def _check_values(self, scan: MetaTensor, checked: Checked) -> None:
-        if scan.meta["kind"] != "volume":
-            return
-        if any(isinstance(step, Windowd) for step in self.loader.preprocessing):
-            check_ct_values(scan)
-        elif is_ct(scan):
-            checked.warnings.append(
+    def _check_values(self, scans: Sequence[MetaTensor], checked: Checked) -> None:
+        steps = self.loader.preprocessing
+        if not any(isinstance(step, Windowd) for step in steps):
+            checked.warnings += [
                 f"{scan.meta['filename_or_obj']} looks like CT, but this preprocessing is not for CT; "
                 "if it is CT, choose --bundle head_ct or chest_ct"
-            )
+                for scan in filter(is_ct, scans)
+            ]
+        elif not any(isinstance(step, CheckHounsfieldd) for step in steps):  # which leaves a bad series out itself
+            for scan in [scan for scan in scans if scan.meta["modality"] in ("", "CT")] or scans:
+                check_ct_values(scan)
 
     def _check_mask(
         self,

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 from monai_itemclip.publishing import bundle_names
 from monai_itemclip.records import Record
 
+from ._startup import import_monai
+
 if TYPE_CHECKING:
     from monai_itemclip.data import StudyLoader
 
@@ -35,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    import_monai()
     from tqdm import tqdm
 
     from monai_itemclip.checking import check_studies, prompt_problems, write_contact_sheet
@@ -59,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
         cache = options.cache_dir or default_cache_dir(dataset, out)
 
     notes, strips, opened, kept, patches = [], [], 0, 0, 0
-    checks = check_studies(records, loader, cache, options.shown, options.workers)
+    checks = check_studies(records, loader, cache, options.shown, options.workers, import_monai)
     for checked in tqdm(checks, "Checking", len(records), disable=None, leave=False):
         problems += [f"{checked.record.where}: {problem}" for problem in checked.problems]
         notes += [f"{checked.record.where}: {warning}" for warning in checked.warnings]

@@ -133,14 +133,13 @@ def _series(
         if others := [path for name, path in by_name.items() if name not in listed]:
             skipped.add("a series that the study JSON does not list", *others)
         paths = [by_name[name] for name in listed]
-    if not ct_rate.volume_name(match):
-        return [([path], {"name": file_series_name(path)}) for path in paths]
     if heads := [path for path in paths if stem(path) in corrections.no_chest]:
         reason = f"not a chest, as {corrections.no_chest[stem(heads[0])]} says"
         skipped.add(reason, *heads)
         if heads == paths:
             raise ValueError(f"its volume is {reason}.")
-    return [([path], {"name": "CT"} | corrections.corrections(path)) for path in paths if path not in heads]
+    fields = corrections.corrections if ct_rate.volume_name(match) else lambda path: {}
+    return [([path], {"name": file_series_name(path)} | fields(path)) for path in paths if path not in heads]
 
 
 def _patients(studies: list[Study]) -> dict[str, str | None]:
