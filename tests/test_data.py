@@ -195,7 +195,18 @@ def test_no_real_lesion_lies_in_a_dropped_patch(shared):
 @pytest.mark.parametrize(
     ("report", "negatives"),
     [
-        (["Left effusion.", "Right pneumothorax."], {"Right effusion.", "Left pneumothorax."}),
+        (["Left effusion.", "Left pneumothorax."], {"Right effusion.", "Right pneumothorax."}),
+        *[
+            (["Left subdural haematoma.", other], set())
+            for other in ("Right SDH.", "Right extra-axial collection.", "Bilateral bleeds.", "Hygromas.", "RSDH.")
+        ],
+        (["Left subdural haematoma.", "Left infarct. Collections over the convexities."], set()),
+        (["Left subdural haematoma.", "Left infarct with subdural collections."], set()),
+        (["Left glioma crossing the midline."], set()),
+        (["Atrophy, marked on the left."], set()),
+        (["No left effusion."], set()),
+        (["Left carotid is patent."], set()),
+        (["Left kidney measures 10 cm."], set()),
         (["Left effusion.", "Small effusions on the right."], set()),
         (["Left effusion.", "Bilateral effusions."], set()),
         (["Left effusion.", "Effusion in the RLL."], set()),

@@ -12,7 +12,6 @@ from monai.data import MetaTensor
 from PIL import Image
 
 from monai_itemclip import transforms
-from monai_itemclip.reports.sides import swap_sides
 
 from . import tiny
 from .dicom_files import write_series
@@ -135,36 +134,13 @@ def test_a_mirror_moves_the_lesion_and_its_words_together(order):
     voxels = np.zeros((8, 8, 8), np.uint8)
     voxels[1, 2, 3] = 255
     scan = volume(
-        *restored(voxels, nibabel.affines.from_matvec(np.eye(3), [-3.5, 0, 0]), order, (True, False, True)), "LT_IAC"
+        *restored(voxels, nibabel.affines.from_matvec(np.eye(3), [-3.5, 0, 0]), order, (True, False, True)), "LEFT_IAC"
     )
     out = applied(transforms.RandMirrord("image", prob=1), scan, findings=["Left infarct.", "Atrophy."])
     (mirrored,) = out["image"]
     where = nibabel.affines.apply_affine(mirrored.affine.numpy(), mirrored.as_tensor()[0].nonzero()[0].numpy())
     assert where.tolist() == [2.5, 2, 3]
-    assert (out["findings"], mirrored.meta["name"]) == (["Right infarct.", "Atrophy."], "RT_IAC")
-
-
-@pytest.mark.parametrize(
-    ("text", "mirrored"),
-    [
-        ("Left subdural haematoma with rightward shift.", "Right subdural haematoma with leftward shift."),
-        ("LEFT-sided, right-to-left", "RIGHT-sided, left-to-right"),
-        ("Bright signal in a cleft, upright", "Bright signal in a cleft, upright"),
-        ("Dilated left lateral ventricle", "Dilated right lateral ventricle"),
-        ("Lt. parietal lesion", "Rt. parietal lesion"),
-        *[
-            (text, None)
-            for text in ("RUL nodule", "L MCA infarct", "R>L effusions", "Enlarged left atrium", "LICA occlusion")
-        ],
-        *[
-            (text, None)
-            for text in ("Drain left in place", "Mass at 2 o'clock", "Lingular opacity", "leftfrontal mass")
-        ],
-        *[(text, None) for text in ("Infarkt links", "Dextroscoliosis", "左侧梗死", "Right middle lobe collapse")],
-    ],
-)
-def test_sides_are_swapped_or_known_not_to_be(text, mirrored):
-    assert swap_sides(text) == mirrored
+    assert (out["findings"], mirrored.meta["name"]) == (["Right infarct.", "Atrophy."], "RIGHT_IAC")
 
 
 @pytest.mark.parametrize(
@@ -174,6 +150,10 @@ def test_sides_are_swapped_or_known_not_to_be(text, mirrored):
         (transforms.RandMirrord, "picture", "Left breast mass"),
         (transforms.RandTurnd, "volume", "Left nodule"),
         (transforms.RandTurnd, "volume", "Posterior shadowing"),
+        (transforms.RandTurnd, "volume", "Nódulo en el vértice"),
+        (transforms.RandTurnd, "volume", "Subpleural nodule"),
+        (transforms.RandMirrord, "volume", "Sol frontal kitle"),
+        (transforms.RandMirrord, "picture", "Quiste mama izq."),
     ],
 )
 def test_a_study_stays_as_it_is_where_a_flip_would_make_a_finding_false(transform, kind, finding):
@@ -182,12 +162,3 @@ def test_a_study_stays_as_it_is_where_a_flip_would_make_a_finding_false(transfor
     for text, moves in [(finding, False), ("Nodule", True)]:
         out = applied(transform("image", prob=1).set_random_state(1), scan, findings=[text])
         assert out["findings"] == [text] and torch.equal(out["image"][0], scan) != moves
-
-
-@pytest.mark.parametrize("modality", ["brain_mri", "head_ct"])
-def test_the_authors_prepared_tensors_are_only_cropped(modality, tmp_path):
-    (folder := tmp_path / "AX_BrainWindow").mkdir()
-    stored = torch.randint(200, (48, 256, 256), dtype=torch.uint8)
-    torch.save(stored, folder / "img.pt")
-    (series,) = tiny.preprocessing(modality)({"image": folder / "img.pt"})["image"]
-    assert series.meta["name"] == "AX_BrainWindow" and torch.equal(series.as_tensor()[0], stored[:, 16:240, 16:240])

@@ -10,7 +10,7 @@ from monai.engines import PrepareBatch
 
 from ..distributed import gathered, rank
 from ..records import NORMAL_TEXT, Record
-from ..reports.sides import opposite_finding
+from ..reports.sides import opposite_findings
 from ..structures import Pairs, StudyBatch, derived_seed
 
 
@@ -26,7 +26,7 @@ class PairSampler(PrepareBatch):
         key_fraction: the share of a study's tokens that are key tokens; None skips that pass.
         skip_shared: leave out a negative whose text the study has itself. The published rule keeps it.
         normal_text: what a normal study with no findings trains on.
-        opposite_side: a finding that names a side also gives its study a negative, the same words for the other side.
+        opposite_side: a study whose findings all lie on one side also meets them on the other side, as negatives.
     """
 
     def __init__(
@@ -71,11 +71,8 @@ class PairSampler(PrepareBatch):
         finding_text, finding_study = np.concatenate(own), np.repeat(np.arange(len(own)), counts)
         starts, normal = counts.cumsum() - counts, np.array([record.normal for record in records])
 
-        opposites = [
-            self.opposite_side and opposite_finding(text, record.findings)
-            for record, findings in zip(records, chosen, strict=True)
-            for _, text in findings
-        ]
+        others = [opposite_findings(record.findings) if self.opposite_side else {} for record in records]
+        opposites = [other.get(text) for other, findings in zip(others, chosen, strict=True) for _, text in findings]
         opposite_text = np.array([numbers.setdefault(text, len(numbers)) if text else -1 for text in opposites])
 
         text, origin, sign = np.zeros((3, len(rows), 2 * counts.max() + len(records)), np.int64)

@@ -1,43 +1,112 @@
-"""The tensors that the ItemizedCLIP and HLIP authors' scripts write. They hold no geometry, so it is implied."""
+"""The tensors that the ItemizedCLIP and HLIP authors' scripts use. They hold no geometry, so it is implied."""
 
 import os
 import re
 import zipfile
+from collections.abc import Sequence
+from pathlib import PurePath
 
 import numpy as np
 
-from .files import stem
+from .files import extension, stem
+from .names import file_series_name
 from .series import MAX_VOXELS, Series, Unusable, check_size, decoding, finite, real_units
 
-PREPARED = "PREPARED"  # the modality of an img.pt: already windowed or clipped, on 0 to 255
+PREPARED = "PREPARED"  # the modality of a head's tensor: already windowed or clipped, on 0 to 255
 CT_RATE_VOLUME = re.compile(r"(?P<study>(?P<patient>(?P<split>train|valid)_\d+)_[a-z]+)_\d+")
+# Where depth, rows and columns run for each plane, as in the published models.
+PLANES = {"AX": "IPR", "COR": "PIR", "SAG": "RIP"}
 
-# Axes toward (inferior, posterior, right). The spacings are nominal: they keep the first axis the depth.
-_HEAD = np.array([[0, 0, 1, 0], [0, -1, 0, 0], [-4, 0, 0, 0], [0, 0, 0, 1]], dtype=np.float64)
-# Axes toward (superior, posterior, left), at 3 x 1 x 1 mm.
-_CHEST = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [3, 0, 0, 0], [0, 0, 0, 1]], dtype=np.float64)
+_RAD_CHEST_VOLUME = re.compile(r"(trn|val|tst)\d+")
+_WINDOWS = ("img_brain", "img_blood", "img_bone")  # of RSNA and CQ500
+_PUB_BRAIN = re.compile(r"/(pub_brain_5|brats23|open_bhb|nyu_mets|ucsf_mets)/|/stroke/sub-|/BraTS-[^/]*$")
+_PLANE_WORDS = {"AX": "ax|axial|tra|transverse", "COR": "cor|coronal", "SAG": "sag|sagittal"}
+# The scripts put the widest spacing first, and in a 3D acquisition that need not be the plane in its name.
+_3D = re.compile(r"3d|iso|mp.?rage|spgr|bravo|cube|space|spc|vista|vibe|tfe|ciss|fiesta")
 
 
 def check_name(path: str) -> None:
-    if stem(path) != "img" and not CT_RATE_VOLUME.fullmatch(stem(path)):
-        raise Unusable("a .pt file of unknown orientation (only img.pt and CT-RATE's volume names are read)")
+    if extension(path) == ".npz":
+        known = bool(_RAD_CHEST_VOLUME.fullmatch(stem(path)))
+    else:
+        known = stem(path) in ("img", *_WINDOWS) or _is_chest(path) or _is_pub_brain(path)
+    if not known:
+        raise Unusable(
+            f"a {extension(path)} file of unknown orientation (keep the names that the authors' scripts give: img.pt, "
+            "img_brain.pt, train_1_a_1.pt, trn00001.npz, or a folder pub_brain_5; or else convert it to NIfTI)"
+        )
+
+
+def _is_chest(path: str) -> bool:
+    return any(name.fullmatch(stem(path)) for name in (CT_RATE_VOLUME, _RAD_CHEST_VOLUME))
+
+
+def _is_pub_brain(path: str) -> bool:
+    return stem(path) != "img" and bool(_PUB_BRAIN.search(PurePath(os.path.abspath(path)).as_posix()))
+
+
+def stored_plane(path: str) -> str:
+    """The plane of a head's tensor, or "" if its path does not tell."""
+    if stem(path) != "img":
+        return "AX" if stem(path) in _WINDOWS or stem(path).startswith("BraTS-") else ""
+    name = PurePath(os.path.abspath(path)).parent.name.lower()
+    named = [plane for plane, words in _PLANE_WORDS.items() if re.search(f"(?<![a-z])({words})(?![a-z])", name)]
+    return named[0] if len(named) == 1 and not _3D.search(name) else ""
+
+
+def kept_share(path: str, plane: Sequence[int]) -> float:
+    """How much of the head's field a tensor holds. Stored at the network's size, it is the central 224 of 256."""
+    return 224 / 256 if tuple(plane) == (224, 224) and not _is_pub_brain(path) else 1.0
 
 
 def read_tensor(path: str) -> list[Series]:
-    import torch
-
     check_name(path)
     with decoding(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > 4 * MAX_VOXELS:
-                raise ValueError(f"{path} unpacks to more than the limit of {MAX_VOXELS:,} voxels. Crop it.")
-        tensor = torch.load(path, map_location="cpu", weights_only=True)
-        if not isinstance(tensor, torch.Tensor) or tensor.ndim != 3:
-            raise ValueError(f"{path} should hold one tensor of (depth, rows, columns). Save it so.")
-        check_size(path, tensor.shape[::-1])
-        stored = (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
+        stored = _stored(path)
     values = finite(path, real_units(stored))[None]
-    if stem(path) != "img":
-        return [Series(values, path, stem(path), modality="CT", affine=_CHEST.copy())]
-    name = os.path.basename(os.path.dirname(os.path.abspath(path)))
-    return [Series(values, path, name, modality=PREPARED, affine=_HEAD.copy())]
+    if _is_chest(path):
+        # RAD-ChestCT's slices run from the neck down, and CT-RATE's upward.
+        axes = "SPL" if CT_RATE_VOLUME.fullmatch(stem(path)) else "IPL"
+        spacing = (0.8, 0.8, 0.8) if extension(path) == ".npz" else (3, 1, 1)
+        return [Series(values, path, file_series_name(path), modality="CT", affine=_affine(axes, spacing))]
+    if stored.dtype.kind == "f" and values.max() <= 1:  # as HLIP's scripts write them
+        values = values * np.float32(255)
+    # The spacings are nominal: they keep the first axis the depth.
+    affine = _affine(PLANES[stored_plane(path) or "AX"], (4, 1, 1))
+    return [Series(values, path, file_series_name(path), modality=PREPARED, affine=affine)]
+
+
+def _stored(path: str) -> np.ndarray:
+    import torch
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > 4 * MAX_VOXELS:
+            raise ValueError(f"{path} unpacks to more than the limit of {MAX_VOXELS:,} voxels. Crop it.")
+        if extension(path) == ".npz":
+            if "ct.npy" not in archive.namelist():
+                raise ValueError(f'{path} should hold an array named "ct", as in RAD-ChestCT. Download it again.')
+            with archive.open("ct.npy") as file:  # NumPy would allocate whatever the header declares
+                np.lib.format.read_magic(file)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                _check_shape(path, shape if dtype.kind in "iuf" else ())
+                file.seek(0)
+                return np.lib.format.read_array(file, allow_pickle=False)
+    tensor = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(tensor, torch.Tensor) and tensor.ndim == 4 and _is_pub_brain(path):
+        tensor = tensor[..., 0]  # the first component, as in the authors' loaders
+    _check_shape(path, tensor.shape if isinstance(tensor, torch.Tensor) else ())
+    return (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
+
+
+def _check_shape(path: str, shape: Sequence[int]) -> None:
+    if len(shape) != 3:
+        raise ValueError(f"{path} should hold one tensor of numbers, as (depth, rows, columns). Save it so.")
+    check_size(path, shape[::-1])
+
+
+def _affine(axes: str, spacing: Sequence[float]) -> np.ndarray:
+    affine = np.diag([0.0, 0.0, 0.0, 1.0])
+    for axis, (code, step) in enumerate(zip(axes, spacing, strict=True)):
+        world, negative = divmod("RLAPSI".index(code), 2)
+        affine[world, axis] = -step if negative else step
+    return affine

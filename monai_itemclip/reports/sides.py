@@ -1,70 +1,118 @@
-"""What a text says about left and right, for augmentation that moves them and for negatives that swap them."""
+"""What a text says about left and right, for augmentation that moves them and for negatives that swap them.
+
+A text is trusted only if each of its words is in safe_words.txt. A word too few there costs an augmentation, whereas
+a side that goes unnoticed is taught wrong.
+"""
 
 import re
 from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
 
-_SIDE = re.compile(r"(?<![a-z])(left|right|lt|rt)(?=wards?(?![a-z])|most(?![a-z])|(?![a-z]))", re.IGNORECASE)
-_BOTH = re.compile(
-    r"bilat|both|each side|contralat|b/l|predomin|mostly|mainly|more|greater|worse|larger|>", re.IGNORECASE
-)
-_STEM = re.compile(r"(?<![a-z])(?!the\b|and\b|with\b)[a-z]{3,5}")
+from .lexicon import NEUTRAL, kinds_of
+
 _OTHER = {"left": "right", "right": "left", "lt": "rt", "rt": "lt"}
-
-# Sides that no exchange of words can mirror: abbreviations, organs that lie on one side, and "left" or
-# "right" in another sense. Too wide a net costs only an augmentation; too narrow a one teaches a wrong side.
-_FIXED = re.compile(
-    r"""
-    (?<![a-z0-9'])[lr](?![a-z0-9'])
-    | (?<![a-z])(?:[lr](?:[ulm]l|[ul]q|[uoil]{2}q|[mapi]ca|cca|eca|ca|cx|va|[aveh]|[ul]e|hs)|lad|o[ds])(?![a-z])
-    | dext|sinist|levo|laevo|clock|(?<![\d:])\d{1,2}:[03]0|lingul|middle\ lobe|dominant\ hemi
-    | heart|cardi|atri(?:um|al)|aort|coronar|azyg|liver|hepat|splee?n|gallbl|stomach|gastr|pancrea|append|ca?ecum
-    | (?:left|right)\ (?:ventric|angle|away|in\ (?:place|situ)|behind|over|untreated|(?:above|below|next)\b)
-    | (?:was|were|been|is|are)\ left\b
-    | (?<![a-z])(?:left|right)(?!wards?\b|most\b)[a-z] | (?<=[a-z])(?<!\bb)(?<!\bc)(?<!\bup)(?:left|right)
-    | link[se]|recht|gauche|droit|izquierd|derech|esquerd|direit|destr[oa]\b|[^\x00-\u024f\u2000-\u22ff]
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-_DIRECTION = re.compile(
-    r"anter|poster|super|infer|upper|lower|\btop\b|bottom|above|below|medial|lateral|crani|caud|ventral|dorsal"
-    r"|apic|apex|basal|\bbase|front|occipit|pariet|tempor|deep|inner|outer|horizontal|vertical|taller|wider|parallel",
+# RT is also radiotherapy, so only "Rt" where a site's name must follow counts.
+_SIDE = re.compile(
+    r"(?<![a-z])(?:left|right)(?=(?:wards?|most)?(?![a-z]))"
+    r"|(?:^|(?<=\bthe )|(?<=\bin ))(?-i:[LR]t)(?=\.? (?:frontal|pariet|temporal|occip|cereb|thalam|mca\b))",
     re.IGNORECASE,
 )
+# Safe words that together are not: "left" and "right" in another sense, one-sided sites, and shorthands for a side.
+_IDIOM = re.compile(
+    r"""(?<!the\ )(?<!than\ )(?<!\bto[ -])(?<!and\ )(?<![,:>]\ )(?<![(>_])(?<!^)\b(?:left|right)
+      (?:\s*(?:$|[.,;)])|\s+(?:in|at|on|an?|the|by|for|from|with|within|after|behind|over|under|above|below|un\w+ed)\b)
+    | \b(?:is|are|was|were|be|been|has|have|had)\s+left\b | \b(?:left|right)\W+(?:ventric|angle)
+    | \bmid(?:dle)?\W+(?:and\ \w+\ )?lob | \bcaudate\ lobe | \b(?:transverse|oblique)\ fissure
+    | (?-i:\b(?:AS|MID)\b)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# A bare number may be an hour on a breast's clock face, or a segment of the liver. These are not.
+_COUNTED = re.compile(
+    r"""\b(?: (?:\d+(?:[.,]\d+)?\s*(?:mm|cm)?\s*(?:[x\u00d7-]|by|to)\s*){0,3}\d+(?:[.,]\d+)?[\s-]*
+        (?:%|(?:mm|cm|ml|cc|hu|(?:milli|centi)met(?:er|re)s?|(?:hour|day|week|month|year)s?)\b)
+    | (?:grade|type|stage|category|fazekas|chiari|[bt]i-?rads)\s*(?:\d[a-c]?|i{1,3}|iv)\b | \d\d?[./-]\d\d?[./-]\d{4}\b
+    | (?:t[12](?:wi?)?|[ampv][1-4]|[ct]\d\d?(?:[-/][ct]?\d\d?)?|3rd|4th|[23]d|b.mode|'s|sigmoid\ sinus)\b
+    | l[1-5][-/][ls]?[1-5]\b(?!\ rib) | l[1-5](?=\ (?:vertebr|dis[ck]|pars|pedicle|nerve\ root|compression|spondyl))
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NAME_CODE = re.compile(
+    r"(?<![a-z])(?:t[12][wcnf]?|(?:ep)?[23]d|[bp]\d+|[bhj]\d\d[sf]|b.mode)(?![a-z])|\d+|window$|[_^#]"
+)
+_WORD = re.compile(r"[^\s.,;:()\[\]/+*=~?!'\"\u2013\u2014\u2022-]+")
+_CLAUSE = re.compile(r"[.,;]\s+(?=\S)|(?<!consistent)(?<!compatible)(?<!keeping) with ", re.IGNORECASE)
 
 
-def swap_sides(text: str) -> str | None:
-    """The text as it would read for the mirrored patient, or None where that cannot be known.
+@cache
+def _vocabulary() -> dict[str, frozenset[str]]:
+    """Each word and prefix, with its sections."""
+    text = re.sub("#.*", "", Path(__file__).with_name("safe_words.txt").read_text())
+    found: dict[str, frozenset[str]] = {"<": frozenset({"reach"}), ">": frozenset({"reach"})}
+    for section, words in re.findall(r"\[(\w+)\]([^[]*)", text):
+        american = re.sub(r"[ao](e)(?=\w\w)|(?<=\w\wo)u(?=r)", r"\1", words)
+        for word in {*words.split(), *american.split()}:
+            root = word.removesuffix("e")
+            forms = (f"{word}s", f"{word}ly", f"{root}es", f"{root}ed", f"{root}ing") if len(word) > 3 else ()
+            for form in (word, *forms):
+                found[form] = found.get(form, frozenset()) | {section}
+    return found
+
+
+@lru_cache(maxsize=65536)
+def _sections_of(word: str) -> frozenset[str]:
+    known = _vocabulary()
+    if sections := known.get(word, frozenset()) | known.get(f"{word}-", frozenset()):
+        return sections - {"series"} or sections
+    for cut in range(2, min(len(word) - 3, 12)):
+        if f"{word[:cut]}-" in known and word[cut:] in known:
+            return known[f"{word[:cut]}-"] | known[word[cut:]]
+    return frozenset({"unknown"})
+
+
+@lru_cache(maxsize=65536)
+def _sections(text: str, series: bool = False) -> frozenset[str] | None:
+    """The sections that a text's words come from, with "left" and "right"; None unless all of it is safe."""
+    if _IDIOM.search(text) or (series and re.search(r"\d:\d", text)):
+        return None
+    sides = {"left" if side[0] in "lL" else "right" for side in _SIDE.findall(text)}
+    rest = re.sub(r"\0(?:wards?|most)?", " ", _SIDE.sub("\0", text).lower())
+    words = _WORD.findall((_NAME_CODE if series else _COUNTED).sub(" ", rest))
+    found = frozenset(sides).union(*map(_sections_of, words))
+    return None if "unknown" in found or ("series" in found and not series) else found
+
+
+def swap_sides(text: str, series: bool = False) -> str | None:
+    """A finding, or a `series` name, as it would read for the mirrored patient. None where that cannot be known.
 
     >>> swap_sides("Left subdural haematoma with rightward shift.")
     'Right subdural haematoma with leftward shift.'
     """
-    return None if _FIXED.search(text) else _SIDE.sub(_other_side, text)
+    sections = _sections(text, series)
+    return None if sections is None else _SIDE.sub(_other_side, text) if sections & {"left", "right"} else text
 
 
-def opposite_finding(finding: str, report: Sequence[str]) -> str | None:
-    """The finding on the other side, if it names one side and nothing in the report may put it on the other too.
+def holds_when_turned(finding: str) -> bool:
+    """Whether a finding is known to name no side, direction or site."""
+    return (sections := _sections(finding)) is not None and sections <= {"plain", "reach"}
 
-    >>> opposite_finding("Left effusion.", ["Left effusion.", "Right pneumothorax."])
-    'Right effusion.'
+
+def is_one_sided(report: Sequence[str]) -> bool:
+    """Whether each clause of a report names the same side, and no word of it may reach the other."""
+    clauses = (clause for finding in report for clause in _CLAUSE.split(finding))
+    found = {(_sections(clause) or frozenset()) - {"plain", "place"} for clause in clauses}
+    return found in ({frozenset({"left"})}, {frozenset({"right"})})
+
+
+def opposite_findings(report: Sequence[str]) -> dict[str, str | None]:
+    """Each finding on the other side, if the whole report leaves that side empty.
+
+    Whatever a report puts on the other side, or on none, may be the same thing in other words.
+
+    >>> opposite_findings(["Left effusion."]), opposite_findings(["Left subdural haematoma.", "Right SDH."])
+    ({'Left effusion.': 'Right effusion.'}, {})
     """
-    sides = _sides(finding)
-    if len(sides) != 1:
-        return None
-    stems = set(_STEM.findall(_SIDE.sub("", finding).lower()))
-    rivals = (text for text in report if _sides(text) - sides or (text != finding and not _sides(text)))
-    return None if any(stems & set(_STEM.findall(text.lower())) for text in rivals) else swap_sides(finding)
-
-
-def _sides(text: str) -> set[str]:
-    return {"l", "r"} if _BOTH.search(text) else {side[0].lower() for side in _SIDE.findall(text)}
-
-
-def names_a_side(text: str) -> bool:
-    return swap_sides(text) != text
-
-
-def names_a_direction(text: str) -> bool:
-    return names_a_side(text) or _DIRECTION.search(text) is not None
+    return {text: swap_sides(text) for text in report if not kinds_of(text) <= NEUTRAL} if is_one_sided(report) else {}
 
 
 def _other_side(match: re.Match[str]) -> str:

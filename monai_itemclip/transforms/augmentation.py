@@ -12,7 +12,8 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, RandomizableTransform
 
-from ..reports.sides import names_a_direction, names_a_side, swap_sides
+from ..reports.sides import holds_when_turned, swap_sides
+from .geometry import has_known_axes
 from .study import Data, like
 
 
@@ -37,8 +38,8 @@ class _RandStudyd(RandomizableTransform, MapTransform):
 class RandMirrord(_RandStudyd):
     """Mirror the patient left to right, and swap those words in the findings and the series' names.
 
-    A study is left as it is if a side cannot be swapped in words ("RUL", "left atrium"). So is a
-    picture whose findings name any side: its columns need not run between the patient's left and right.
+    A study is left as it is unless every word of those is known to be safe, and every series' axes are known. So is
+    a picture whose findings name any side: its columns need not run between the patient's left and right.
     """
 
     def __init__(self, keys: KeysCollection, prob: float = 0.5, findings_key: str = "findings") -> None:
@@ -46,11 +47,10 @@ class RandMirrord(_RandStudyd):
         self.findings_key = findings_key
 
     def change(self, study: list[MetaTensor], data: Data) -> list[MetaTensor]:
-        findings = data[self.findings_key]
-        texts = [*findings, *(series.meta["name"] for series in study)]
-        swapped = [swap_sides(text) for text in texts]
+        findings, names = data[self.findings_key], [series.meta["name"] for series in study]
+        swapped = [*map(swap_sides, findings), *(swap_sides(name, series=True) for name in names)]
         has_picture = any(series.meta["kind"] == "picture" for series in study)
-        if None in swapped or (has_picture and any(map(names_a_side, texts))):
+        if None in swapped or (has_picture and swapped != [*findings, *names]) or not all(map(has_known_axes, study)):
             return study
         data[self.findings_key] = swapped[: len(findings)]
         return [
@@ -69,7 +69,7 @@ def _left_right_axis(series: MetaTensor) -> int:
 class RandTurnd(_RandStudyd):
     """Flip any axes and transpose the plane, for crops with no up or down, such as nodules.
 
-    A study whose findings name a side or a direction is left as it is.
+    A study is left as it is unless its words are known to name no side, and its findings no direction or site.
     """
 
     def __init__(self, keys: KeysCollection, prob: float = 1.0, findings_key: str = "findings") -> None:
@@ -77,7 +77,8 @@ class RandTurnd(_RandStudyd):
         self.findings_key = findings_key
 
     def change(self, study: list[MetaTensor], data: Data) -> list[MetaTensor]:
-        if any(map(names_a_direction, data[self.findings_key])):
+        sided = any(swap_sides(series.meta["name"], series=True) != series.meta["name"] for series in study)
+        if sided or not all(map(holds_when_turned, data[self.findings_key])):
             return study
         *flips, transpose = self.R.rand(4) < 0.5
         images = [series.as_tensor().flip([1 + axis for axis in range(3) if flips[axis]]) for series in study]
@@ -96,6 +97,23 @@ class RandShiftd(_RandStudyd):
         shifts = [self.R.randint(-most, most + 1) for most in self.voxels]
         margins = [margin for shift in reversed(shifts) for margin in (shift, -shift)]
         return [like(series, torch.nn.functional.pad(series.as_tensor(), margins)) for series in study]
+
+
+class RandCropd(_RandStudyd):
+    """Crop each series to `shape`, or pad it with black, at a random place: the published chest CT recipe."""
+
+    def __init__(self, keys: KeysCollection, shape: Sequence[int]) -> None:
+        super().__init__(keys, 1.0)
+        self.shape = shape
+
+    def change(self, study: list[MetaTensor], data: Data) -> list[MetaTensor]:
+        places, cropped = self.R.rand(3), []
+        for series in study:
+            extra = np.subtract(self.shape, series.shape[1:])
+            before = np.sign(extra) * (places * (abs(extra) + 1)).astype(int)
+            margins = np.stack([before, extra - before], 1)[::-1].ravel().tolist()
+            cropped.append(like(series, torch.nn.functional.pad(series.as_tensor(), margins)))
+        return cropped
 
 
 class RandContrastd(_RandStudyd):

@@ -8,11 +8,9 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from scipy.optimize import linear_sum_assignment
 
+from ..readers.tensors import PLANES, PREPARED, kept_share, stored_plane
 from .resample import Axis, resample
 from .study import SeriesTransform, like, require
-
-# Where depth, rows and columns run for each plane, as in the published models.
-PLANES = {"AX": "IPR", "COR": "PIR", "SAG": "RIP"}
 
 
 class _Source(NamedTuple):
@@ -43,6 +41,13 @@ def acquired_plane(series: MetaTensor) -> str:
     return first if spacing[first] > 1.01 * spacing[second] else "AX"
 
 
+def has_known_axes(series: MetaTensor) -> bool:
+    """False for a tensor whose affine is a guess. Once it is resampled, an empty "plane" says so, in the cache too."""
+    if "plane" in series.meta:
+        return bool(series.meta["plane"])
+    return series.meta.get("modality") != PREPARED or bool(stored_plane(series.meta["filename_or_obj"]))
+
+
 def _centred(source: _Source, size: int, step: float, mode: str) -> Axis:
     return Axis(source.axis, source.flipped, size, (source.length - 1 - step * (size - 1)) / 2, step, mode)
 
@@ -50,7 +55,7 @@ def _centred(source: _Source, size: int, step: float, mode: str) -> Axis:
 def _resampled(series: MetaTensor, axes: Sequence[Axis], fill: float, **meta: str) -> MetaTensor:
     image, to_source = resample(series.as_tensor(), axes, fill)
     to_world = series.affine.numpy() if series.meta["kind"] == "volume" else np.eye(4)
-    return like(series, image, to_world @ to_source, **meta)
+    return like(series, image, to_world @ to_source, **(meta if has_known_axes(series) else {"plane": ""}))
 
 
 class FitVolumesd(SeriesTransform):
@@ -58,7 +63,7 @@ class FitVolumesd(SeriesTransform):
 
     Args:
         shape: depth, rows and columns.
-        crop: the central share of the padded plane that is kept.
+        crop: the central share of the padded plane that is kept. A tensor that is stored cropped counts as that share.
         plane: "AX", "COR" or "SAG"; by default the plane with the widest spacing, and "AX" on a tie.
         smooth: average over the voxels that shrinking passes over. Without it, slices are picked and
             resized bilinearly, as for the published models.
@@ -85,14 +90,17 @@ class FitVolumesd(SeriesTransform):
         depth, *sides = toward(series, PLANES[plane])
         across, within = ("area", "area") if self.smooth else ("nearest", "linear")
         sized = list(zip(sides, self.shape[1:], strict=True))
-        pixel = self.crop * max(side.length * side.spacing / size for side, size in sized)
+        crop = self.crop
+        if series.meta.get("modality") == PREPARED:
+            crop = min(crop / kept_share(series.meta["filename_or_obj"], series.shape[2:]), max(crop, 1))
+        pixel = crop * max(side.length * side.spacing / size for side, size in sized)
         axes = [_centred(depth, self.shape[0], depth.length / self.shape[0], across)]
         axes += [_centred(side, size, pixel / side.spacing, within) for side, size in sized]
         yield _resampled(series, axes, self.fill, plane=plane)
 
 
 class ResampleVolumesd(SeriesTransform):
-    """Resample each volume to `spacing` in mm, and pad or crop it centrally to `shape`.
+    """Resample each volume to `spacing` in mm, and pad or crop it centrally to `shape`. None keeps it whole.
 
     The voxels are those of MONAI's Orientation, Spacing and ResizeWithPadOrCrop in a row.
     """
@@ -100,7 +108,7 @@ class ResampleVolumesd(SeriesTransform):
     def __init__(
         self,
         keys: KeysCollection,
-        shape: Sequence[int],
+        shape: Sequence[int] | None,
         spacing: Sequence[float],
         axcodes: str = "SPL",
         smooth: bool = False,
@@ -111,10 +119,11 @@ class ResampleVolumesd(SeriesTransform):
 
     def each(self, series: MetaTensor) -> Iterator[MetaTensor]:
         require(series, "volume")
-        axes = []
-        for source, size, spacing in zip(toward(series, self.axcodes), self.shape, self.spacing, strict=True):
+        axes, shape = [], self.shape or (0, 0, 0)
+        for source, wanted, spacing in zip(toward(series, self.axcodes), shape, self.spacing, strict=True):
             step = spacing / source.spacing
             whole = round((source.length - 1) / step + 1)
+            size = wanted or whole
             first = whole // 2 - size // 2 if whole > size else -((size - whole) // 2)
             mode = "area" if self.smooth else "linear"
             axes.append(Axis(source.axis, source.flipped, size, first * step, step, mode, (0, (whole - 1) * step)))

@@ -7,6 +7,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 
 from ..reports.lexicon import NEUTRAL, kinds_of, pattern
+from ..reports.sides import is_one_sided, swap_sides
 from .study import Data
 
 _TAKES_BACK = pattern("no|not|none|nil|negative|absent|resolved|normal")
@@ -15,6 +16,11 @@ _TAKES_BACK = pattern("no|not|none|nil|negative|absent|resolved|normal")
 def joined(findings: Sequence[str]) -> str:
     """Findings as one text, a sentence each."""
     return " ".join(text if text.endswith((".", "!", "?")) else f"{text}." for text in findings)
+
+
+def _unless_one_sided(texts: list[str], findings: Sequence[str]) -> list[str]:
+    """`texts`, unless they lost all that may lie on the other side, which `PairSampler` would then take for empty."""
+    return list(findings) if is_one_sided(texts) and not is_one_sided(findings) else texts
 
 
 class DiverseSamplingd(RandomizableTransform, MapTransform):
@@ -34,7 +40,8 @@ class DiverseSamplingd(RandomizableTransform, MapTransform):
         out = dict(data)
         for key in self.keys:
             if findings := data[key]:
-                out[key] = list(dict.fromkeys(self._text(findings) for _ in range(self.count)))
+                texts = list(dict.fromkeys(self._text(findings) for _ in range(self.count)))
+                out[key] = _unless_one_sided(texts, findings)
         return out
 
     def _text(self, findings: Sequence[str]) -> str:
@@ -49,7 +56,8 @@ class RandShortend(RandomizableTransform, MapTransform):
     """With probability `prob`, a finding loses the detail after its colon: "Skin thickening: 4 mm."
 
     A model then also learns the plain statement, which is what a prompt asks. A head that only names a site or a
-    property keeps its detail ("Left breast: cyst"), and so does one that the detail denies ("Cyst: none").
+    property keeps its detail ("Left breast: cyst"), and so does one that the detail denies ("Cyst: none") or, in
+    words that are not known, may deny.
     """
 
     def __init__(self, keys: KeysCollection = "findings", prob: float = 0.7) -> None:
@@ -57,9 +65,10 @@ class RandShortend(RandomizableTransform, MapTransform):
         RandomizableTransform.__init__(self, prob)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Data:
-        return {**data, **{key: [self._shortened(text) for text in data[key]] for key in self.keys}}
+        short = {key: _unless_one_sided([self._shortened(text) for text in data[key]], data[key]) for key in self.keys}
+        return {**data, **short}
 
     def _shortened(self, text: str) -> str:
         head, _, detail = text.partition(": ")
-        true_alone = detail and not kinds_of(head) <= NEUTRAL and not _TAKES_BACK.search(detail.lower())
+        true_alone = swap_sides(detail) and not kinds_of(head) <= NEUTRAL and not _TAKES_BACK.search(detail.lower())
         return joined([head]) if true_alone and self.R.rand() < self.prob else text
