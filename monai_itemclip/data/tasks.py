@@ -1,4 +1,4 @@
-"""What the overlays for public benchmarks need: all of a task's labels, and its names for series."""
+"""What the overlays for published recipes and benchmarks need: a task's labels and series names, and whole volumes."""
 
 import dataclasses
 import re
@@ -35,6 +35,15 @@ def with_window_names(loader: StudyLoader, pattern: str) -> StudyLoader:
         raise ValueError("this task is for CT, and the model's preprocessing has no windows; give a head CT model")
     for transform in windows:
         transform["name"] = pattern
+    return rebuild(settings)
+
+
+def with_whole_volumes(loader: StudyLoader) -> StudyLoader:
+    """A copy of `loader` that leaves cropping to `RandCropd`."""
+    settings = describe(loader)
+    for transform in settings["preprocessing"]:
+        if transform["_part_"] == "ResampleVolumesd":
+            transform["shape"] = None
     return rebuild(settings)
 
 
