@@ -1,3 +1,4 @@
+import json
 import zipfile
 
 import nibabel
@@ -61,10 +62,11 @@ def test_a_pub_brain_scan_is_cropped_at_any_size_and_gives_its_first_component(t
 )
 def test_a_tensor_is_mirrored_along_its_true_axis_or_not_at_all(path, axis, tmp_path):
     stored = torch.arange(256, dtype=torch.uint8).view(4, 8, 8)
-    sources = [SeriesSource(str(saved(tmp_path / path, stored)), "T1")]
+    (listed := tmp_path / "1.files.json").write_text(json.dumps([str(saved(tmp_path / path, stored))]))  # as indexed
+    sources = [SeriesSource(str(listed), "T1")]
     loader = StudyLoader(tiny.preprocessing("brain_mri", image_shape=[4, 8, 8], crop=1.0), (4, 4, 4), None)
     cache = StudyCache(loader, tmp_path / "cache")
-    for study in (loader.load(sources), cache.read(sources), cache.read(sources)):
+    for study in (loader.load(tmp_path / path), cache.read(sources), cache.read(sources)):
         out = transforms.RandMirrord("image", prob=1)({"image": study, "findings": ["Left glioma."]})
         assert out["findings"] == ["Left glioma." if axis is None else "Right glioma."]
         assert torch.equal(out["image"][0].as_tensor()[0], stored if axis is None else stored.flip(axis))

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from .files import extension, stem
+from .files import extension, list_files, stem
 from .names import file_series_name
 from .series import MAX_VOXELS, Series, Unusable, check_size, decoding, finite, real_units
 
@@ -45,7 +45,7 @@ def _is_pub_brain(path: str) -> bool:
     return stem(path) != "img" and bool(_PUB_BRAIN.search(PurePath(os.path.abspath(path)).as_posix()))
 
 
-def stored_plane(path: str) -> str:
+def _plane(path: str) -> str:
     """The plane of a head's tensor, or "" if its path does not tell."""
     if stem(path) != "img":
         return "AX" if stem(path) in _WINDOWS or stem(path).startswith("BraTS-") else ""
@@ -54,9 +54,14 @@ def stored_plane(path: str) -> str:
     return named[0] if len(named) == 1 and not _3D.search(name) else ""
 
 
+def has_known_plane(path: str) -> bool:
+    """`path` may be a file list, which stands for its tensor in an indexed data set."""
+    return all(map(_plane, list_files(path)))
+
+
 def kept_share(path: str, plane: Sequence[int]) -> float:
     """How much of the head's field a tensor holds. Stored at the network's size, it is the central 224 of 256."""
-    return 224 / 256 if tuple(plane) == (224, 224) and not _is_pub_brain(path) else 1.0
+    return 224 / 256 if tuple(plane) == (224, 224) and not any(map(_is_pub_brain, list_files(path))) else 1.0
 
 
 def read_tensor(path: str) -> list[Series]:
@@ -72,7 +77,7 @@ def read_tensor(path: str) -> list[Series]:
     if stored.dtype.kind == "f" and values.max() <= 1:  # as HLIP's scripts write them
         values = values * np.float32(255)
     # The spacings are nominal: they keep the first axis the depth.
-    affine = _affine(PLANES[stored_plane(path) or "AX"], (4, 1, 1))
+    affine = _affine(PLANES[_plane(path) or "AX"], (4, 1, 1))
     return [Series(values, path, file_series_name(path), modality=PREPARED, affine=affine)]
 
 

@@ -8,7 +8,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from scipy.optimize import linear_sum_assignment
 
-from ..readers.tensors import PLANES, PREPARED, kept_share, stored_plane
+from ..readers.tensors import PLANES, PREPARED, has_known_plane, kept_share
 from .resample import Axis, resample
 from .study import SeriesTransform, like, require
 
@@ -45,7 +45,7 @@ def has_known_axes(series: MetaTensor) -> bool:
     """False for a tensor whose affine is a guess. Once it is resampled, an empty "plane" says so, in the cache too."""
     if "plane" in series.meta:
         return bool(series.meta["plane"])
-    return series.meta.get("modality") != PREPARED or bool(stored_plane(series.meta["filename_or_obj"]))
+    return series.meta.get("modality") != PREPARED or has_known_plane(series.meta["filename_or_obj"])
 
 
 def _centred(source: _Source, size: int, step: float, mode: str) -> Axis:
