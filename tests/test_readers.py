@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 
-import gdcm
 import nibabel
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ from monai_itemclip.readers import StudyReader, files, read_series, read_study, 
 from monai_itemclip.readers.series import real_units
 from monai_itemclip.records import SeriesSource
 
-from .dicom_files import enhanced, image, save, slices, write_series
+from .dicom_files import enhanced, image, save, save_jpeg_lossless, slices, write_series
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -195,16 +194,7 @@ def test_transfer_syntaxes(tmp_path, syntax):
             dataset.save_as(path, implicit_vr=True)
         elif syntax == "JPEGLosslessSV1":
             del dataset.IconImageSequence
-            reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
-            reader.SetFileName(str(save(dataset, path)))
-            assert reader.Read()
-            change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.JPEGLosslessProcess14_1))
-            change.SetInput(reader.GetImage())
-            assert change.Change()
-            writer.SetFileName(str(path))
-            writer.SetFile(reader.GetFile())
-            writer.SetImage(change.GetOutput())
-            assert writer.Write()
+            save_jpeg_lossless(dataset, path)
         else:
             if getattr(uid, syntax).is_compressed:
                 dataset.compress(getattr(uid, syntax))
@@ -217,6 +207,9 @@ def test_transfer_syntaxes(tmp_path, syntax):
     if syntax == "JPEGLosslessSV1":
         path.write_bytes(whole.replace(b"\xff\xc4\0", b"\0\0\0", 1))
         with pytest.raises(ValueError, match="JPEG header is broken"):
+            read_study(tmp_path)
+        path.write_bytes(whole.replace(b"\xff\xc3\0\x0b\x10", b"\xff\xc3\0\x0b\x44", 1))
+        with pytest.raises(ValueError, match="declares 68 bits"):
             read_study(tmp_path)
     path.write_bytes(whole[:-100])
     with pytest.raises(ValueError, match=f"{path} is truncated"):

@@ -240,6 +240,7 @@ def test_names_hold_no_identifier_and_agree_with_a_manifest(tmp_path):
     sources = [SeriesSource(str(path), None if path.is_file() else "AX T2") for path in sorted(tmp_path.iterdir())]
     for found in (read_study(tmp_path), read_series(*sources)):
         assert [series.meta["name"] for series in found] == ["AX T2_1", "AX T2_2", "flair"]
+    assert read_study(nifti(tmp_path / "train_1_a_1.nii.gz"))[0].meta["name"] == "CT"
 
 
 def ct_loader(*more):

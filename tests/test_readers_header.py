@@ -24,7 +24,7 @@ from monai_itemclip.readers.dicom import read_dicom
 from monai_itemclip.readers.dicom_header import _TAGS, read_header
 from monai_itemclip.readers.series import Skipped
 
-from .dicom_files import encapsulated, enhanced, image, save
+from .dicom_files import encapsulated, enhanced, image, save, save_jpeg_lossless
 
 PLAIN = (
     uid.ImplicitVRLittleEndian,
@@ -128,8 +128,9 @@ def sound_files(path, random):
             if syntax.is_compressed:
                 dataset.compress(syntax, generate_instance_uid=False)
             dataset.file_meta.TransferSyntaxUID = syntax
-            dataset.SOPInstanceUID = "1.2"
+            dataset.SOPInstanceUID = "1.2"  # a random one would move the bytes
             yield save(dataset, path).read_bytes()
+    yield save_jpeg_lossless(image(voxels[..., 0], Modality="CR", SOPInstanceUID="1.2"), path).read_bytes()
     Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "JPEG")
     yield save(
         encapsulated([file.getvalue()], (8, 8, 3), uid.JPEGBaseline8Bit, SOPInstanceUID="1.2"), path
@@ -147,7 +148,7 @@ def read_damaged(count):
         for number in range(count):
             data = bytearray(sound[number % len(sound)])
             for _ in range(random.integers(1, 4)):
-                at = random.integers(128, min(len(data), 1500) if number % 2 else len(data))
+                at = random.integers(128, min(len(data), random.choice([1500, len(data)])))
                 new = [random.bytes(1), b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", bytes(4), b"SQ", LIKE_A_TAG, b""]
                 new = new[random.integers(len(new))]
                 data[at : at + (len(new) or 2)] = new

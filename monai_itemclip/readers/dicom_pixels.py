@@ -26,17 +26,19 @@ _DECODERS: dict[str, str] = {
 
 
 def _check_jpeg(stream: bytes, header: Header) -> None:
-    """Walk a JPEG's segments up to its scan: GDCM aborts the process on stray bytes between them."""
-    at, size = 0, None
+    """Walk a JPEG's segments up to its scan: GDCM ends the process on stray bytes or an impossible precision."""
+    at, precision, size = 0, 0, []
     while (marker := stream[at : at + 2]) != b"\xff\xda":
         if len(marker) < 2 or marker[0] != 0xFF or marker[1] < 0xC0:
             raise ValueError("its JPEG header is broken")
         if marker[1] in (0xC0, 0xC1, 0xC2, 0xC3):
-            size = struct.unpack_from(">HHB", stream, at + 5)
+            precision, *size = struct.unpack_from(">BHHB", stream, at + 4)
         # A fill byte and the start of the image have no length.
         at += {0xFF: 1, 0xD8: 2}.get(marker[1]) or 2 + int.from_bytes(stream[at + 2 : at + 4], "big")
-    if size != (header.get("Rows"), header.get("Columns"), header.get("SamplesPerPixel", 1)):
+    if size != [header.get("Rows"), header.get("Columns"), header.get("SamplesPerPixel", 1)]:
         raise ValueError("its JPEG stream and its header differ on the image's size")
+    if not 2 <= precision <= min(header.get("BitsAllocated"), 16):
+        raise ValueError(f"its JPEG stream declares {precision} bits a sample")
 
 
 def _lossy_jpeg(stream: bytes, tagged_rgb: bool) -> np.ndarray:
