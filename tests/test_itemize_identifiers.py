@@ -20,6 +20,7 @@ ANYONE = [
     ("Right effusion as Dr. A. B. Stone suspected.", "Right effusion as suspected."),
     ("Cyst drained by Dr Thomas Baker on 3/4/19 has recurred.", "Cyst drained by has recurred."),
     ("Per Prof. Ng Bankart lesion of the left shoulder.", "Per Bankart lesion of the left shoulder."),
+    ("Drs. Smith and Okoro found a left renal cyst.", "found a left renal cyst."),
     ("Left mass, NHS number 943 476 5919.", "Left mass."),
     ("Left mass in a woman born in 1951.", "Left mass in a woman."),
 ]
@@ -29,7 +30,7 @@ A 12.5 x 10.2 x 2019 mm lesion.|Mass of 100-1000 HU.|ACC 120 mm in the left adre
 MS Plaques In The Left Frontal Lobe.|Patient Hodgkin lymphoma has progressed.|Cyst with T2 of 120 ms Bosniak II.
 PATIENT DEVELOPED VOLVULUS OF THE SIGMOID COLON.|A mass of 1250000 mm3.|Fractures from 10-11-12 ribs.
 MR Perfusion is abnormal in the left lobe.|MR FLAIR HYPERINTENSITY IS A NEW FINDING.
-Lesions typical of MS Dawson fingers."""
+Lesions typical of MS Dawson fingers.|DR Chest shows a left effusion.|Typical of MS. Volvulus was seen."""
 
 
 @pytest.mark.parametrize(("report", "finding"), ANYONE)
@@ -40,6 +41,14 @@ def test_titled_and_labelled_identifiers_go(report, finding):
 @pytest.mark.parametrize("finding", NOBODY.replace("\n", "|").split("|"))
 def test_what_only_looks_like_an_identifier_stays(finding):
     assert without_identifiers(finding) == finding
+
+
+@pytest.mark.parametrize("who", ["Dr. X", "Dr. Okoro", "the doctor"])
+@pytest.mark.parametrize("finding", ["Volvulus of the sigmoid colon.", "Pneumothorax is seen.", "Right effusion."])
+def test_the_next_sentence_is_no_part_of_a_name(who, finding):
+    text = f"Left renal cyst as shown to {who}. {finding}"
+    assert itemize(text)[-1] == finding and without_identifiers(text).endswith(finding)
+    assert "Dr" not in without_identifiers(text)
 
 
 def test_a_signature_is_no_finding():

@@ -10,45 +10,52 @@ from .files import stem
 
 _SIDES = """left right lt rt l r lft rgt bilat bilateral both links rechts linke rechte linker rechter beidseits bds
     gauche droit droite izq izda izdo izquierda izquierdo der dcha dcho derecha derecho esq esquerda esquerdo dir
-    direita direito sinistra sinistro destra destro sx dx sin dex dext sinister sag lewa lewy prawa prawy"""
+    direita direito sinistra sinistro destra destro sx dx sin dex dext sinister sag lewa lewy prawa prawy sol lewe prawe
+    venstre hoyre vanster hoger linkes rechtes linken rechten"""
 _IMAGING = """ct cta ctv ctp ctpa ncct nect cect nchct ldct hrct cbct mr mri mra mrv mrcp us pet spect xr cr tc tac irm
     ax axi axial axials tra trans transverse transversal cor coro coronal sagittal sagital obl obli oblique lat lateral
     ap pa mpr mip minip vrt avg reformat reformats reformatted rfmt recon recons reconstruction iso isotropic vol volume
-    flair dwi dti adc eadc trace tracew fa colfa tensor diff diffusion swi swip gre tof pca mprage mpr rage spgr fspgr
-    pd pdw dp stir tir tirm spir spair tse fse frfse ssfse se ir psir ffe tfe bffe btfe epi ep fl tfl spc de ciss fiesta
-    haste trufi ssfp vibe lava thrive cube propeller prop resolve flash medic merge caipi grappa sense mddw moco mtc
-    asl pcasl bold fmri rest dsc dce cbf cbv mtt ttp tmax perf perfusion dyn dynamic hemo mag magnitude pha phase real
-    imaginary map mapping field echo multi dual single fs fat fatsat sat water opp dark fluid blood star weighted nd
-    pre post contrast noncontrast non con gd gad gado gadolinium ce nc iv oral enhanced unenhanced plain with without
-    native nativ km kontrast contraste sans avec simple arterial venous portal delayed early late angio angiography
-    bolus sub subtraction runoff insp exp inspiration expiration prone supine gated helical spiral seq spectral iodine
-    vnc mono energy dose std stnd standard routine protocol thin thins thick slice slices smooth medium detail plus soft
-    tissue window win wnd kernel hr res highres hires asir idose imr aidr safire admire imar semar corr corrected ac nac
-    mm cm kv kvp kev ms sec min cc ml sl fov bh fb nav asc desc orig original derived norm upper lower whole wb
-    brain head skull face facial orbit orbits sinus sinuses iac sella pituitary temporal cow neck carotid thyroid
-    cerebral stroke trauma subdural chest thorax lung lungs pulmonary pe mediastinum mediastinal heart cardiac coronary
-    aorta breast axilla abd abdo abdomen pelvis cap liver kidney renal pancreas spleen gallbladder bladder prostate
-    uterus ovary testis spine cspine tspine lspine cervical thoracic lumbar sacrum shoulder elbow wrist hand hip knee
-    ankle foot femur leg arm body bone bones vessel artery vein mca ica mlo mode bmode doppler color colour power cine
-    loop elastography radial antiradial image scan series schadel kopf hals lunge knochen weichteil becken knie hws
-    schulter bws lws crane cerveau poumon genou sein craneo cranio cerebro encefalo torax torace pulmon mama rodilla"""
+    flair dwi dti adc eadc trace tracew fa colfa tensor diff diffusion swi swip gre tof pca mprage rage spgr fspgr pd
+    pdw dp stir tir tirm spir spair tse fse frfse ssfse se ir psir ffe tfe bffe btfe epi ep fl tfl spc ciss fiesta haste
+    trufi ssfp vibe thrive cube propeller prop resolve medic caipi grappa sense mddw moco mtc asl pcasl bold fmri dsc
+    dce cbf cbv mtt ttp tmax perf perfusion dyn dynamic hemo magnitude phase imaginary map mapping multi dual single fs
+    fat fatsat water opp fluid blood weighted nd pre post contrast noncontrast non gd gad gadolinium ce nc iv oral
+    enhanced unenhanced plain with without native nativ km kontrast contraste sans avec simple arterial venous portal
+    delayed late angio angiography bolus sub subtraction runoff insp exp inspiration expiration prone supine gated
+    helical spiral seq spectral iodine vnc mono energy dose std stnd standard routine protocol thin thins thick slice
+    slices smooth medium detail plus soft tissue window wnd kernel hr res highres hires idose imr aidr safire admire
+    imar semar corr corrected ac nac mm cm kv kvp ms sec cc ml sl fov bh fb asc desc orig original derived norm upper
+    lower whole wb brain head skull face facial orbit orbits sinus sinuses iac pituitary temporal cow neck carotid
+    thyroid cerebral stroke trauma subdural chest thorax lung lungs pulmonary pe mediastinum mediastinal heart cardiac
+    coronary aorta breast axilla abd abdo abdomen pelvis cap liver kidney renal pancreas spleen gallbladder bladder
+    prostate uterus ovary testis spine cspine tspine lspine cervical thoracic lumbar sacrum shoulder elbow wrist hand
+    hip knee ankle foot femur leg arm body bone bones vessel artery vein mca ica mlo mode bmode doppler color colour
+    cine loop elastography radial antiradial image scan series schadel kopf lunge knochen weichteil becken knie hws
+    schulter bws lws cerveau poumon genou craneo cranio cerebro encefalo torax torace pulmon rodilla details images sw
+    apparent exponential coefficient ssh shc slab pel spo dmpr memp fgre pl mdixon efov fn acq tr te ti nodule mass
+    lesion lobe nodes thoraco abdominal scapula humerus tibia forearm thigh calf clavicle ribs mandible tmj ear eye
+    adrenal bowel appendix extremity limb joint dunnschicht nativo kontrastmittel huefte hufte fuss epaule hanche hombro
+    cadera ginocchio spalla diz omuz kalca beyin toraks"""
 # Names too, or parts of a record number. These stay only where the words on both sides do.
-_DOUBTFUL = """li re sol dixon swan bravo vista space blade drive clear ideal smart fast turbo sharp long short high
-    low black white art tor ven med mid in out on to of and wo no os hu"""
+_DOUBTFUL = """li re dixon swan bravo vista space blade drive clear ideal smart fast turbo sharp long short high low
+    black white art tor ven med mid in out on to of and wo no os hu crane power star dark early real rest kev min asir
+    nav con mag sat win sein hals gado mama echo pha flash lava sella merge de field view thor super"""
 _KNOWN = frozenset(f"{_SIDES} {_IMAGING}".split())
 _WEAK = frozenset(_DOUBTFUL.split())
 
 _SEPARATORS = r"\s_\-.,:;/+*&%#=^~'()<>\[\]"
 # A word is a date or a grouped number, or runs from one separator to the next, taking in decimal points.
-_WORD = re.compile(rf"(\d+([-./_: ])\d+(?:\2\d+)+(?![^\W_])|(?:\d[.,](?=\d)|[^{_SEPARATORS}])+)")
+_WORD = re.compile(rf"(\d+([-./_: ])\d+(?:\2\d+)+(?![^\W_])|(?:(?:\d[.,:]|\b[bB]=)(?=\d)|[^{_SEPARATORS}])+)")
 _SIZE = r"\d{0,2}[.,]\d{1,3}|\d"
 _SETTING = re.compile(
-    rf"\d[.,]\d{{1,3}}|b\d{{1,4}}|(({_SIZE}|\d\d)(x({_SIZE}))*(mm|cm|t|sl|ch|dirs?|sec|min)|({_SIZE})(x({_SIZE}))+)"
+    rf"\d[.,]\d{{1,3}}|b=?\d{{1,4}}|(({_SIZE}|\d\d)(x({_SIZE}))*(mm|cm|t|sl|ch|dirs?|sec|min)|({_SIZE})(x({_SIZE}))+)"
     r"|\d{2,3}(kvp?|kev|cc|ml|ms)|t[eir]\d{1,4}|[bhiju]\d\d[fsh]|[bhq][rflv]\d\d[a-z]?|fc\d\d|[ctls][1-7]|p[2-4]"
-    r"|[左右双雙侧側头頭颅脑胸腹部肺骨窗膝肩髋乳腺平扫增强]{2,}|[左右]|лев(ый|ая)|прав(ый|ая)|слева|справа",
+    r"|[lr](cc|mlo|[ulm]l|[ul]q|[aceimp]ca|[ap]o)|1?\d:[03]0|vs\d0|лев(ый|ая|ое|ого|ой)|прав(ый|ая|ое|ого|ой)"  # noqa: RUF001
+    r"|слева|справа|[左右双雙侧側头頭颅脑胸腹部肺骨窗膝肩髋乳腺平扫增强]{2,}|[左右]",
     re.IGNORECASE,
 )
 _WEIGHTING = re.compile(r"t[12]|[234]d", re.IGNORECASE)
+_GLUED_SIDE = re.compile(r"(Left|Right|^left|^right)(?![a-z])")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|\S")
 
 
@@ -65,7 +72,7 @@ def _stays(word: str, numbers: bool) -> bool | None:
         return False
     if _SETTING.fullmatch(word) or _is_known(plain.lower()):
         return True
-    if re.fullmatch(r"0|[1-9]\d?([.,]\d)?", plain):
+    if re.fullmatch(r"0|[1-9]\d?([.,]\d)?|128|192|256|320|384|448|512", plain):
         return None if numbers else False
     rest, weightings = _WEIGHTING.subn(" ", plain)
     parts = [part.lower() for part in _PART.findall(rest)]
@@ -87,9 +94,12 @@ def series_name(text: str, private: str = "", *, numbers: bool = True) -> str:
     ('AX T2 FLAIR', 'Thorax 1.0 B70f')
     """
     text, own = " ".join(text.split()), set(re.split(r"[\W_]+", private.casefold())) - {"left", "right"}
+    text = _WORD.sub(lambda word: word[0] if _stays(word[0], numbers) else _GLUED_SIDE.sub(r"_\1_", word[0]), text)
     words = list(_WORD.finditer(text))
     verdicts = [_stays(word[0], numbers) for word in words]
     for index, word in enumerate(words):
+        if word[0].lower() in ("li", "re") and not text.islower():  # German sides, and Li is a surname
+            verdicts[index] = word[0].islower() or (None if index else False)
         if word[0].casefold() in own and (len(word[0]) > 2 or not verdicts[index]):
             verdicts[index] = False
     if True not in verdicts:

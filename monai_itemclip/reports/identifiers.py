@@ -36,7 +36,7 @@ _DATE = rf"""
     | {_DAY}[-/](?:{_MONTH}|may)[-/]\d\d | (?:{_MONTH})\.?\ {_DAY}(?:,\ \d\d)?
     | (?:the\ )?{_DAY}\ (?:of\ )?(?:{_MONTH}|(?-i:May))(?:\ \d\d)?"""
 _SHORT_DATE = r"\d\d?/\d\d?/\d\d|\d\d?[-.]\d\d[-.]\d\d"  # without a cue it may be sizes or levels
-_BORN = r"d\.?o\.?b\.?|date\ of\ birth|birth\ ?date|born(?:\ on|\ in)?"
+_BORN = r"d\.?o\.?b\.?|date\ of\ birth|birth\ ?date|born(?:\ on|\ in)?|geb\."
 _RECORD = r"m\.?r\.?n|acc(?:ession)?|ssn|nhs|(?:medical\ )?record|hospital|(?:patient\ )?id|phone|tel|pager|ext"
 _NUMBERS = re.compile(
     rf"""(?<![\w.-])(?<!\d[/,])(?:
@@ -48,7 +48,7 @@ _NUMBERS = re.compile(
     ){_UNIT} | (?<![\w.+-])[\w.+-]+@\w[\w.-]*\w""",
     re.IGNORECASE | re.VERBOSE,
 )
-_TITLE = r"drs?|doctor|prof(?:essor)?|mrs?|ms|miss|mx"
+_TITLE = r"dr[as]?|prof|mrs?|ms|mx|sra?|mme|(?:doctor|professor|miss|herrn?|frau)(?!\.)"
 _TOLD = r"(?:discussed|communicated|called|phoned|telephoned|conveyed|relayed)\ (?:with|to)|d/w"
 _CUE = re.compile(
     rf"""\b(?:(?:(?:{_TOLD})\ )?(?P<title>{_TITLE})(?:\.\ ?|\ )(?:dr\.?\ )?
@@ -57,8 +57,8 @@ _CUE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # What a text must hold to be worth the slow searches above.
-_CUE_WORDS = vocabulary("""dr drs doctor prof professor mr mrs ms miss mx discussed communicated called phoned w
-    telephoned conveyed relayed by nurse patient name radiologist physician sonographer""")
+_CUE_WORDS = vocabulary("""dr dra drs doctor prof professor mr mrs ms miss mx sr sra mme herr herrn frau discussed w
+    communicated called phoned telephoned conveyed relayed by nurse patient name radiologist physician sonographer""")
 _MAY_NUMBER = re.compile(r"\d(?:\d\d|[-/. ]\d\d?[-/. ]\d)|@|(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)")
 _LETTERS = r"[^\W\d_]+"
 _NAME_PART = re.compile(
@@ -69,6 +69,9 @@ _DEGREE = re.compile(r"(?:\0|[A-Z][a-z]+(?: [A-Z]\.)? [A-Z][a-z][\w'-]*),? (?:M\
 _ACTS = re.compile(r" ?\(|,? (?:has|had|was|is an?|who|presents|presented|underwent|aged?|dob|born)\b", re.IGNORECASE)
 _OWNS = re.compile(r"['\u2019]s (?:left|right|known|previous|prior)\b", re.IGNORECASE)
 _NAMED_AFTER = re.compile(r"(?:['\u2019]s)? (?:sign|syndrome|classification|procedure|type|grade|score|triad)\b", re.I)
+_STATES = re.compile(r"(?:.us|ion|.ia|ism|.um) (?:of|in|is|at|with) ", re.IGNORECASE)  # "Volvulus of"
+_INITIAL = re.compile(r"[A-Z](?![\w'\u2019-])")
+_PATIENT_TITLE = re.compile(r"\b(?:mrs?|ms|miss|mx)\.? $", re.IGNORECASE)
 _GAP = "\0"
 
 
@@ -83,14 +86,18 @@ def _is_name(part: re.Match[str], cue: re.Match[str], taken: int) -> bool:
         Kind.PLAIN,
         Kind.UNKNOWN,
     )
-    if word.islower() and not (title and part.string.islower()) and not (unknown and title and not taken):
+    near = part.string[max(0, cue.start() - 60) : part.end() + 60]
+    if word.islower() and not (title and near.islower()) and not (unknown and title and not taken):
         return False
-    if not taken and title.lower() in ("mr", "ms") and not (title.istitle() and not part.string.istitle()):
-        # They also stand for magnetic resonance, multiple sclerosis and milliseconds.
+    if "." in part[0] and lower not in _WORDS and (not unknown or _STATES.match(part.string, part.end() - 3)):
+        return False  # the initial ended its sentence
+    if not taken and title.lower() in ("mr", "ms", "sr", "miss", "doctor") and (not title.istitle() or near.istitle()):
+        # They also stand for magnetic resonance, multiple sclerosis, milliseconds and plain words.
         second = _NAME_PART.match(rest, 1)
-        return (unknown or lower in _WORDS) and (acts or bool(second and _ACTS.match(rest, second.end())))
+        acts = acts or bool(second and _ACTS.match(rest, second.end()))
+        return (unknown or lower in _WORDS) and acts and not (cased and "." in cue[0] and not title.istitle())
     if not taken and title:
-        return unknown or (Kind.SIDE not in kinds and (cased or lower in _WORDS or len(word) == 1))
+        return unknown or lower in _WORDS or (cased and Kind.SIDE not in kinds and not title.isupper())
     if lower in _EPONYMS or lower in _WORDS:
         return not describes
     return unknown and (cased or (taken < 2 and not lower.endswith(("ed", "ing")) and (acts or len(word) > 4)))
@@ -106,7 +113,9 @@ def _named(text: str) -> Iterable[tuple[re.Match[str], int]]:
             comma = taken == 1 and not cue["title"] and text.startswith(", ", last)  # Doe, Jane
             if not comma and not text.startswith((" ", "^"), last):
                 break
-            at = last + 1 + comma
+            at = last + 1 + comma + 4 * (cue[0].lower().startswith("drs") and text.startswith(" and ", last))
+        if not taken and cue[0].rstrip(". ").endswith(("Dr", "Mr", "Mrs", "Ms")) and _INITIAL.match(text, at):
+            last, taken = at + 1, 1
         if taken:
             yield cue, (end := last)
 
@@ -136,7 +145,7 @@ def _is_own(run: list[re.Match[str]], text: str) -> bool:
         return False
     if any(len(w) > 3 and kind_of(w) is Kind.UNKNOWN and w not in _EPONYMS and w not in _WORDS for w in lower):
         return len(words) > 1 or not _NAMED_AFTER.match(rest)
-    capital = all(word.istitle() for word in words) and not text.istitle()
+    capital = all(word.istitle() for word in words) and not f"{before}{words[0]}{rest}".istitle()
     acts = bool(_OWNS.match(rest) or _ACTS.match(rest))
     if len(set(lower)) > 1:
         return acts or capital or Kind.UNKNOWN in kinds
@@ -166,8 +175,9 @@ def _mark_name(text: str, name: str) -> str:
         while run and len(run[-1][0]) == 1:
             run.pop()
         if run and _is_own(run, text):
-            before = re.sub(r"(?i)\b(?:mrs?|ms|miss|mx)\.? $", "", text[: run[0].start()])
-            text = before + _GAP + re.sub(r"^['\u2019][sS]\b", "", text[run[-1].end() :])
+            title = _PATIENT_TITLE.search(text, max(0, run[0].start() - 6), run[0].start())
+            end = run[-1].end() + 2 * bool(re.match(r"['\u2019][sS]\b", text[run[-1].end() :][:3]))
+            text = text[: (title or run[0]).start()] + _GAP + text[end:]
     return re.sub("|".join(uncased), _GAP, text) if (uncased := [p for p in parts if min(p) > "\u2e80"]) else text
 
 
