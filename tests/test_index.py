@@ -316,3 +316,24 @@ def test_authors_study_json(tmp_path):
     assert found == {"train": (reports["train"], False), "val": ([], True)}
     assert [source.name for source in records[0].series] == ["AX_T2", "AX_FLAIR"]
     assert number_of(records[0]) == 200
+
+
+def test_the_authors_other_layouts(tmp_path):
+    names = [
+        "CQ500CT1/CT Thin/img_brain.pt",
+        "CQ500CT1/CT Thin/img_bone.pt",
+        "pub_brain_5/s2/s20_T1w.pt",
+        "trn00003.pt",
+    ]
+    for name in names:
+        (tmp_path / "scans" / name).parent.mkdir(parents=True, exist_ok=True)
+        torch.save(torch.full((3, 4, 4), 200, dtype=torch.uint8), tmp_path / "scans" / name)
+    for name in ("val00004.npz", "other.npz"):
+        np.savez(tmp_path / "scans" / name, ct=np.full((3, 4, 4), 200, np.int16))
+    keys = ["CQ500CT1", "s2", "trn00003", "val00004", "other"]
+    labels = write_table(tmp_path / "labels.csv", [[key, 1] for key in keys], ["id", "mass"])
+    records = run(tmp_path, "--labels", labels, table=None)
+    assert list(map(number_of, records)) == [200] * 4
+    names = sorted([source.name for source in record.series] for record in records)
+    assert names == [["CT"], ["CT"], ["T1w"], ["bone", "brain"]]
+    assert "none can be used" in left_out(tmp_path) and "unknown orientation" in left_out(tmp_path)

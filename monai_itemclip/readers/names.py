@@ -125,7 +125,7 @@ def file_series_name(path: str) -> str:
     >>> file_series_name("scans/Doe_12_t1_post.nii.gz"), file_series_name("scans/0012.png")
     ('t1_post', 'image')
     """
-    if re.fullmatch(r"(train|valid)_\d+_[a-z]+_\d+", stem(path)):  # CT-RATE's
+    if re.fullmatch(r"(train|valid)_\d+_[a-z]+_\d+|(trn|val|tst)\d+", stem(path)):  # CT-RATE, RAD-ChestCT
         return "CT"
     name = os.path.basename(os.path.dirname(os.path.abspath(path))) if stem(path) == "img" else stem(path)
     return series_name(name, numbers=False) or "image"

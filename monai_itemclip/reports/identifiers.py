@@ -82,10 +82,8 @@ def _is_name(part: re.Match[str], cue: re.Match[str], taken: int) -> bool:
     kinds = {kind_of(each) for each in re.findall(_LETTERS, lower)}
     unknown = Kind.UNKNOWN in kinds and not re.search("gram|graph|scop", lower) and Kind.SIDE not in kinds
     acts = bool(_ACTS.match(rest))
-    describes = bool(after := re.match(r" ([A-Za-z]+)", rest)) and kind_of(after[1].lower()) not in (
-        Kind.PLAIN,
-        Kind.UNKNOWN,
-    )
+    after = re.match(r" ([A-Za-z]+)", rest)
+    describes = after and kind_of(after[1].lower()) not in (Kind.PLAIN, Kind.UNKNOWN)
     near = part.string[max(0, cue.start() - 60) : part.end() + 60]
     if word.islower() and not (title and near.islower()) and not (unknown and title and not taken):
         return False
