@@ -79,7 +79,7 @@ def test_the_patients_own_name_goes_without_a_title(name, text, finding):
     assert without_identifiers(text, Person((name,))) == (finding or text)
 
 
-@pytest.mark.parametrize("cell", ["19510214", "1951-02-14 00:00:00", "2/14/51", "14-Feb-1951"])
+@pytest.mark.parametrize("cell", ["19510214", "1951-02-14 00:00:00", "2/14/51", "14-Feb-1951", "18673"])
 @pytest.mark.parametrize("written", ["14/2/51", "14 02 1951", "140251", "19510214", "Feb 14, 1951", "14 Feb 51"])
 def test_the_birth_date_goes_in_any_spelling(cell, written):
     assert without_identifiers(f"A 14 x 2 x 51 mm cyst ({written}).", Person((), (cell,))) == "A 14 x 2 x 51 mm cyst."

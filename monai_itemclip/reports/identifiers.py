@@ -1,5 +1,6 @@
 """Take names, dates and record numbers out of a text, and leave its findings, sides, sizes and eponyms."""
 
+import datetime
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -181,6 +182,8 @@ def _mark_name(text: str, name: str) -> str:
 
 def _date_parts(date: str) -> list[int]:
     """Day, month and short year, sorted: a table does not say in which order it writes them."""
+    if re.fullmatch(r"\d{4,5}", date):  # a spreadsheet's count of days
+        date = str(datetime.date(1899, 12, 30) + datetime.timedelta(int(date)))
     if compact := re.fullmatch(rf"({_YEAR})([01]\d)([0-3]\d)|(\d\d)(\d\d)((?:\d\d){{1,2}})", date):
         date = " ".join(filter(None, compact.groups()))
     parts = [part[:3] if part.isalpha() else part for part in re.findall(r"\d+|[a-z]+", date.lower())]
