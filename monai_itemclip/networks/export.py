@@ -1,7 +1,10 @@
 """The network as MONAI's Zoo expects one: an image tensor in, a score for each label out. It scripts and exports."""
 
+import io
 import json
+import linecache
 import warnings
+import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -113,6 +116,7 @@ class FixedPrompts(_Scorer):
             if not _within(stored, json.loads(json.dumps(own))):
                 raise ValueError("ckpt_file has another architecture or preprocessing than --model; leave --model out")
             state_dict = state_dict["model"]
+            torch.fx.config.do_not_emit_stack_traces = True  # or each ONNX node names our files by their local paths
         result = super().load_state_dict(state_dict, strict, assign)
         self.fix(self.network)
         return result
@@ -138,7 +142,23 @@ class FixedPrompts(_Scorer):
         shape = [self.input_shape[0], *(self.resized or self.input_shape[1:])]
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # that sizes are constants, which they are
-            return _Checked(torch.jit.trace(scorer, self.vectors.new_zeros(1, *shape), check_trace=False), shape)
+            traced = torch.jit.trace(scorer, self.vectors.new_zeros(1, *shape), check_trace=False)
+        return _Checked(_without_paths(traced), shape)
+
+
+def _without_paths(traced: Any) -> Any:
+    """TorchScript notes the local path of each line that it compiles or traces, and has no switch for that."""
+    name = "<monai_itemclip.networks.export>"
+    linecache.cache[name] = (0, None, linecache.getlines(__file__), name)
+    _Checked.forward.__code__ = _Checked.forward.__code__.replace(co_filename=name)
+    with (
+        zipfile.ZipFile(io.BytesIO(traced.save_to_buffer())) as whole,
+        zipfile.ZipFile(clean := io.BytesIO(), "w") as out,
+    ):
+        for part in whole.namelist():
+            if not part.endswith(".debug_pkl"):
+                out.writestr(part, whole.read(part))
+    return torch.jit.load(io.BytesIO(clean.getvalue()))
 
 
 class _Checked(nn.Module):
