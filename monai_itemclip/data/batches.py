@@ -1,6 +1,7 @@
 """Which studies each step and each rank gets, and the workers that fetch them."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import threading
@@ -17,6 +18,8 @@ from ..structures import StudyBatch
 from .dataset import StudyDataset
 
 MAX_WORKERS = 60
+# A forkserver's workers would each import torch and MONAI and copy the data set, for every validation anew.
+START_METHODS = {"forkserver": "fork"}
 # Workers read two batches ahead each, and ranks must agree on a deal. So a size counts only once it is this old.
 _LAG = 2 * MAX_WORKERS + 8
 
@@ -114,10 +117,12 @@ def study_batches(
     share = range(len(dataset) * rank() // ranks(), len(dataset) * (rank() + 1) // ranks())
     # A rank with no studies gets one empty batch, since MONAI would skip its run and the others would wait.
     in_order = [share[start : start + batch_size] for start in range(0, len(share) or 1, batch_size)]
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
     return DataLoader(
         dataset,
         batch_sampler=in_order if sampler is None else sampler,  # type: ignore[arg-type]
         num_workers=workers,
+        multiprocessing_context=START_METHODS.get(method, method) if workers else None,
         collate_fn=StudyBatch.join,
         pin_memory=torch.cuda.is_available(),
         worker_init_fn=_start_worker,
@@ -127,6 +132,7 @@ def study_batches(
 
 def _start_worker(_: int) -> None:
     gc.freeze()  # a worker that was spawned, not forked, has objects of its own
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process too
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Thread(target=_obey_parent_only, daemon=True).start()
@@ -134,6 +140,7 @@ def _start_worker(_: int) -> None:
 
 def _obey_parent_only() -> None:
     """A scheduler signals every process of a job, and a worker's death would break the step that is to be saved."""
-    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+    trainer: Any = multiprocessing.parent_process()  # under a forkserver, os.getppid() is the server
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != trainer.pid:
         pass
     os._exit(0)
