@@ -10,12 +10,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .devices import default_device
+
 
 def join_ranks(timeout_minutes: float = 30) -> torch.device:
     """Join the processes that torchrun started, over nccl on GPUs and gloo on CPUs. Returns this rank's device."""
     if "RANK" not in os.environ:
         raise ValueError("multi_gpu_train.json needs torchrun: torchrun --nproc_per_node N -m monai.bundle run ...")
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if torch.cuda.is_available() else torch.device("cpu")
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if torch.cuda.is_available() else default_device()
     if not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)

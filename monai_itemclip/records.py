@@ -37,5 +37,9 @@ class Record:
     origin: str = ""  # "manifest.jsonl line 7", for messages
 
     @property
+    def manifest(self) -> str:
+        return self.origin.rpartition(" line ")[0]
+
+    @property
     def where(self) -> str:
         return f"{self.origin}, study {self.study!r}" if self.origin else f"study {self.study!r}"

@@ -37,6 +37,7 @@ class StudyLayout:
     series: tuple[SeriesLayout, ...]
     record: Record | None = None  # its findings follow any augmentation
     seed: int | None = None  # keys this step's random draws for the study, so that they ignore its batch
+    checksums: tuple[int, ...] = ()  # of its series before augmentation, by which a model knows what it has learnt
 
     @property
     def length(self) -> int:

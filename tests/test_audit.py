@@ -31,7 +31,8 @@ SETTINGS = tiny.QUICK | {
 
 def train(folder, output, *overlays, bundle="head_ct", **settings):
     paths = {"dataset_dir": folder, "output_dir": folder / output}
-    tiny.run_bundle(bundle, "train", "small", *overlays, **paths, **SETTINGS | settings)
+    own = {name: value for name, value in SETTINGS.items() if overlays or not name.startswith("confidence")}
+    tiny.run_bundle(bundle, "train", "small", *overlays, **paths, **own | settings)
     return folder / output
 
 
@@ -98,7 +99,7 @@ def test_workers_that_read_ahead_change_nothing(folder):
 @pytest.mark.parametrize("step", [35, 45])
 def test_a_run_that_stops_at_or_within_an_epoch_resumes_to_the_same_model_and_audit(folder, monkeypatch, step):
     def stop(self, trainer, after_step=Checkpointer.after_step):
-        self._terminated = trainer.state.iteration == step
+        self._stopped_by = "SIGTERM" * (trainer.state.iteration == step)
         after_step(self, trainer)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError) as stopped:

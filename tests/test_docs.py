@@ -138,6 +138,8 @@ def in_miniature(words):
     if Path(first).name == "train.json":
         small = str(Path(first).with_name("small.json"))
         settings |= QUICK | {"config_file": [first, *[small] * (small not in overlays), *overlays]}
+        if re.search("backbone|fine_tune|linear_probe", given):  # these have sizes of their own
+            del settings["width"], settings["embedding"]
         for name in ("run.json", "checkpoint.pt"):  # a page may train several ways into one folder
             Path(value_of("--output_dir", words), name).unlink(missing_ok=True)
     for name, value in settings.items():

@@ -212,7 +212,7 @@ def test_order_and_batch_size_change_nothing(run):
     assert first["retrieval"]["studies"] == 5
     for name in ("mll", "mams"):
         assert first.pop(name) == pytest.approx(second.pop(name), abs=1e-5)
-    assert first == second
+    assert first.pop("manifest") != second.pop("manifest") and first == second
 
 
 def test_labels_stay_text(run):

@@ -263,7 +263,7 @@ def test_no_identifier_in_the_headers_reaches_an_output(tmp_path):
     tiny.model("head_ct").save(tmp_path / "model.pt")
     arguments = [tmp_path / "model.pt", tmp_path / "export", "--prompt", "infarct", "--out", tmp_path / "out"]
     assert main(["ask", *map(str, arguments)]) == 0
-    files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
+    files = [file for file in (tmp_path / "out").rglob("*") if file.is_file() and file.stat().st_size]
     assert {".html", ".gz", ".json", ".csv"} == {file.suffix for file in files}
     for file in files:
         with nibabel.openers.Opener(file) as stream:

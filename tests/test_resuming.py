@@ -22,6 +22,7 @@ from monai_itemclip import data, files
 from monai_itemclip.engines import ItemTrainer
 from monai_itemclip.handlers import Checkpointer
 from monai_itemclip.phantoms import write_phantoms
+from monai_itemclip.transforms import RandShiftd
 
 from . import tiny
 from .conftest import ROOT
@@ -58,6 +59,9 @@ def assert_same_end(folder, output):
     for name, key in [("checkpoint.pt", "network"), ("model.pt", "model")]:
         found, expected = (torch.load(place / name)[key] for place in (output, folder / "unbroken"))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(torch.load(place / "checkpoint.pt")["learnt_scans"] for place in (output, folder / "unbroken"))
+    )
 
 
 def struck(folder, output, blow, during, count, workers):
@@ -71,7 +75,7 @@ def struck(folder, output, blow, during, count, workers):
         if next(calls) == count:
             if during == "save":
                 args[1].truncate(1000)
-            os.killpg(0, blow) if blow == signal.SIGKILL else os.system(f"kill -TERM -{os.getpid()}")
+            subprocess.run(f"kill -{int(blow)} -{os.getpid()}", shell=True, start_new_session=True, check=True)
         return result
 
     setattr(owner, name, wrapped)
@@ -97,11 +101,26 @@ def test_a_killed_run_resumes_bit_for_bit(folder, tmp_path, moment):
     assert not list(tmp_path.glob(".*.partial"))
 
 
-def test_sigterm_to_the_whole_job_saves_the_step_in_hand(folder, tmp_path):
-    assert exit_code(folder, tmp_path, signal.SIGTERM, "step", 5, 1) == 1
+@pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_whole_job_saves_the_step_in_hand(folder, tmp_path, blow):
+    assert exit_code(folder, tmp_path, blow, "step", 5, 1) == 1
     assert torch.load(tmp_path / "checkpoint.pt")["step"] == 5
     train(folder, tmp_path)
     assert_same_end(folder, tmp_path)
+
+
+@pytest.mark.parametrize("method", ["forkserver", "spawn"])
+def test_workers_give_the_same_batches_and_obey_the_trainer_under_any_start_method(folder, method, monkeypatch):
+    monkeypatch.setattr(data.batches, "START_METHODS", dict.fromkeys(multiprocessing.get_all_start_methods(), method))
+    records, shift = data.read_manifest(folder / "data"), [RandShiftd("image", [1, 2, 2])]
+    dataset = data.StudyDataset(records, tiny.model("head_ct").loader, None, shift)
+    alone, ahead = (iter(data.study_batches(dataset, data.StepSampler(records, 2, 9), workers=n)) for n in (0, 1))
+    for _ in range(3):
+        assert torch.equal(next(alone).patches, next(ahead).patches)
+    (worker,) = ahead._workers
+    worker.terminate()  # as Python does at exit, and then waits
+    worker.join(60)
+    assert worker.exitcode == 0
 
 
 def test_a_killed_rank_ends_the_job_and_the_same_command_resumes(folder, tmp_path):

@@ -140,7 +140,8 @@ def test_loading_builds_only_our_own_parts(tmp_path):
 
 def test_fine_tuning_starts_from_the_model_and_keeps_its_preprocessing(phantoms, tmp_path):
     tiny.model("head_ct").save(tmp_path / "start.pt")
-    train(phantoms, tmp_path / "out", "fine_tune", model=tmp_path / "start.pt", muon_rate=0, val_split=None)
+    paths = {"dataset_dir": phantoms, "output_dir": tmp_path / "out", "model": tmp_path / "start.pt"}
+    tiny.run_bundle("head_ct", "train", "small", "fine_tune", **paths, epochs=2, muon_rate=0, val_split=None)
     before, after = (networks.read_model(path)[0].vision for path in (tmp_path / "start.pt", tmp_path / "out/model.pt"))
     assert 0 < (before.stem.weight - after.stem.weight).abs().max() < 1e-3
 

@@ -225,7 +225,7 @@ def test_the_example_for_pictures_learns_colour_phantoms(tmp_path):
     (tmp_path / "prompts.json").write_text(json.dumps({colour: [f"A {colour} disc."] for colour in colours}))
     example, paths = str(ROOT / "examples" / "pictures"), {"dataset_dir": tmp_path, "output_dir": tmp_path / "run"}
     settings = {**QUICK, "epochs": 15, "batch_size": 14, "val_interval": 15, "embedding": 32}
-    tiny.run_bundle("ultrasound", "train", example, "small", **paths, **settings)
+    tiny.run_bundle("ultrasound", "train", example, "small", **paths, **settings, text_weights=None)
     metrics, _ = evaluated(tmp_path, tmp_path / "run", tmp_path / "run" / "model.pt", f"{example}_evaluate")
     classes = metrics["exclusive"]["classes"]
     assert classes["top_1"] > 0.7 and classes["top_5"] == 1 and classes["mean_rank"] < 1.5

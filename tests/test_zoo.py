@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sys
+import zipfile
 from pathlib import Path
 
 import monai.bundle
@@ -41,14 +43,14 @@ def runs(tmp_path_factory):
 
     def run(name):
         if not (folder := root / name).exists():
-            assert main(["phantoms", name, str(folder / "data"), "--studies", "10"]) == 0
+            assert main(["phantoms", name, str(folder / "data"), "--studies", "14"]) == 0
             paths = {"dataset_dir": folder / "data", "output_dir": folder / "out"}
             settings = tiny.QUICK | SETTINGS[name] | {"epochs": 1, "val_split": None}
             if name == "chest_ct":
                 text = {"weights": tiny.write_bert(folder / "bert"), "embedding": 16}
                 settings["text"] = {"_target_": "monai_itemclip.networks.pretrained_text_encoder", **text}
             tiny.run_bundle(name, "train", "small", **paths, **settings)
-            tiny.run_bundle(name, "evaluate", **paths, split="all", bootstrap=20, workers=0)
+            tiny.run_bundle(name, "evaluate", **paths, split=["val", "test"], bootstrap=20, workers=0)
             assert (
                 main(["bundle", name, str(folder / "published"), "--model", str(folder / "out/model.pt"), *CARD]) == 0
             )
@@ -110,6 +112,10 @@ def test_exports_score_real_studies_as_the_model_does(name, runs, tmp_path):
     scripted, session = torch.jit.load(tmp_path / "model.ts"), onnxruntime.InferenceSession(tmp_path / "model.onnx")
     loaded = monai.bundle.load("published", bundle_dir=folder, device="cpu")
     texts = [text for (text,) in json.loads((bundle / "configs" / "export_prompts.json").read_bytes()).values()]
+
+    archive = zipfile.ZipFile(tmp_path / "model.ts")
+    written = b"".join([*map(archive.read, archive.namelist()), (tmp_path / "model.onnx").read_bytes()])
+    assert not [path for path in (ROOT, sys.prefix, sys.base_prefix, folder) if str(path).encode() in written]
 
     dropped = False
     for record in read_manifest(folder / "data" / "manifest.jsonl")[:3]:
@@ -186,7 +192,7 @@ def test_a_published_folder_has_figures_and_nothing_private(runs, tmp_path):
 
     files = {path.relative_to(bundle) for path in bundle.rglob("*")}
     shipped = {path.relative_to(ROOT / "bundles/chest_ct") for path in (ROOT / "bundles/chest_ct").rglob("*")}
-    assert files ^ shipped == {Path("README.md"), Path("models"), Path("models/model.pt")}
+    assert files ^ shipped == set(map(Path, ["README.md", "models", "models/model.pt", "docs/configs_license.txt"]))
     written = b"".join((bundle / file).read_bytes() for file in files if (bundle / file).is_file())
     assert [text for text in private if text.encode() in written] == []
     assert metadata(bundle)["eval_metrics"]["mean_auroc"] == metrics["mean_auroc"]
@@ -195,11 +201,11 @@ def test_a_published_folder_has_figures_and_nothing_private(runs, tmp_path):
 
 def test_stale_metrics_are_left_out_and_text_stays_text(runs, tmp_path, capsys):
     out = shutil.copytree(runs("ultrasound") / "out", tmp_path / "out")
-    os.utime(out / "metrics.json", (0, 0))
+    (out / "metrics.json").write_text('{"mean_auroc": 0.99}')
     (tmp_path / "prompts.json").write_text(json.dumps({"$import nothing_at_all": ["%a", "$1/0"], "b @##c": ["@d"]}))
     options = ["--model", str(out / "model.pt"), "--prompts", str(tmp_path / "prompts.json")]
     assert main(["bundle", "ultrasound", str(tmp_path / "b"), *options, "--data-source", "%x <b>"]) == 0
-    assert "older than the model" in capsys.readouterr().err and "eval_metrics" not in metadata(tmp_path / "b")
+    assert "does not name its model" in capsys.readouterr().err and "eval_metrics" not in metadata(tmp_path / "b")
     assert r"%x \<b\>" in (tmp_path / "b" / "README.md").read_text()
     monai.bundle.verify_net_in_out(**configs(tmp_path / "b"))
 
@@ -222,7 +228,7 @@ def test_a_run_from_inside_uses_its_own_model_and_writes_outside(runs, tmp_path,
     bundle = shutil.copytree(folder / "published", tmp_path / "b")
     before = set(bundle.rglob("*"))
     monkeypatch.chdir(bundle / "configs")
-    settings = {"dataset_dir": str(folder / "data"), "split": "all", "bootstrap": 0, "workers": 0}
+    settings = {"dataset_dir": str(folder / "data"), "split": ["val", "test"], "bootstrap": 0, "workers": 0}
     monai.bundle.run(config_file="evaluate.json", logging_file=False, **settings)
     assert set(bundle.rglob("*")) == before
     assert (tmp_path / "b_output" / "scores.csv").read_text() == (folder / "out" / "scores.csv").read_text()

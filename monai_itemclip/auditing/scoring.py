@@ -31,7 +31,7 @@ def audit(
     order = np.random.default_rng(0).permutation(len(records))
     with model.inference(), tqdm(desc="Auditing", total=len(order)) as bar:
         for places in np.array_split(order, -(-len(order) // _COMPANY)):
-            company = [records[place] for place in places]
+            company = [records[place] for place in places.tolist()]
             texts = [text for record in company for text in ledger.texts(record)]
             numbers = torch.tensor(
                 [ledger.first[r.study] + place for r in company for place in range(len(ledger.texts(r)))]

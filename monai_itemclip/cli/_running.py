@@ -26,14 +26,10 @@ def add_running_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_device(options: argparse.Namespace) -> str:
-    import torch
+    from monai_itemclip.devices import announce, default_device, usable_device
 
-    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"cannot use the device {device!r} ({error}); try --device cpu") from error
-    return device
+    announce(device := usable_device(options.device) if options.device else default_device())
+    return str(device)
 
 
 def open_archive(options: argparse.Namespace) -> Archive:

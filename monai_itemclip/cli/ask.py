@@ -1,6 +1,6 @@
 """Ask scans about findings, and see where each answer comes from.
 
-Writes OUT/explanations: index.html, scores.csv, and for each study a page and a heatmap for each prompt and series.
+Adds to OUT/explanations: index.html, scores.csv, and for each study a page and a heatmap for each prompt and series.
 A study that cannot be read is listed with its reason, the others are finished, and the status is then 1.
 """
 
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
     from monai_itemclip.data import study_batches
     from monai_itemclip.engines import StudyEvaluator, ZeroShotInferer
     from monai_itemclip.explain import Box, ExplanationSaver, ScanDataset
-    from monai_itemclip.handlers import Progress, ResultsSaver
+    from monai_itemclip.handlers import Progress
     from monai_itemclip.model import load
 
     records, prompts, region = _records(options), _prompts(options), options.mask
@@ -69,8 +69,7 @@ def run(options: argparse.Namespace) -> None:
     if len(records) > 1:
         Progress("Explaining").attach(evaluator)
     else:
-        evaluator.add_event_handler(Events.COMPLETED, lambda: _print_findings(saver.studies))
-    ResultsSaver(folder).attach(evaluator)
+        evaluator.add_event_handler(Events.COMPLETED, lambda: _print_findings(folder, saver.studies))
     saver.attach(evaluator)
     evaluator.run()
 
@@ -116,10 +115,10 @@ def _prompts(options: argparse.Namespace) -> dict[str, list[str]]:
     return asked
 
 
-def _print_findings(studies: list[dict]) -> None:
-    if not studies:
+def _print_findings(folder: Path, studies: list[tuple[str, dict]]) -> None:
+    if not studies or "link" not in studies[0][1]:
         return
-    answer = json.loads(studies[0]["page"].with_name("findings.json").read_bytes())
+    answer = json.loads((folder / studies[0][0] / "findings.json").read_bytes())
     for row in answer["findings"]:
         verdict = f"{row['verdict']} (p = {row['probability']:.2f})" if row["verdict"] else "uncalibrated"
         print(f"{row['score']:6.3f}  {verdict:18}  {row['label']}")

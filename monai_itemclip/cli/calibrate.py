@@ -1,6 +1,6 @@
 """Fit a model's thresholds and probabilities on a data set's validation split.
 
-They are stored in the model file, in place of any earlier ones. Training does this by itself; an imported model
+They are stored in the model file, beside those for other prompts. Training does this by itself; an imported model
 needs it once, and so does a model that meets new prompts or another population.
 """
 
@@ -31,5 +31,5 @@ def run(options: argparse.Namespace) -> None:
         )
     dataset = data.StudyDataset(records, read_model(options.model)[1], options.cache_dir)
     batches = data.study_batches(dataset, batch_size=options.batch_size, workers=options.workers)
-    handlers.calibrate(options.model, batches, prompts, chosen_device(options), strict=True)
+    handlers.calibrate(options.model, batches, prompts, chosen_device(options), strict=True, refit=True)
     print(f"Model:   {options.model}")

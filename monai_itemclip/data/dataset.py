@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from isal.isal_zlib import crc32
+from monai.data import MetaTensor
 from monai.transforms import Compose, Randomizable
 from torch.utils.data import Dataset
 
@@ -64,6 +66,7 @@ class StudyDataset(Dataset):
             study = (self.cache or self.loader).read(record.series)
         except (ValueError, OSError) as error:
             return StudyBatch.empty((record, str(error)))
+        checksums = tuple(map(_checksum, study))
         if self.augmentation:
             self._random.seed(None if seed is None else divmod(seed, 2**32))
             data = {"image": study, "findings": list(record.findings)}
@@ -72,4 +75,11 @@ class StudyDataset(Dataset):
                     transform.set_random_state(state=self._random)
                 data = transform(data)
             study, record = data["image"], dataclasses.replace(record, findings=tuple(data["findings"]))
-        return self.loader.pack(study, record, seed)
+        batch = self.loader.pack(study, record, seed)
+        return dataclasses.replace(batch, studies=(dataclasses.replace(batch.studies[0], checksums=checksums),))
+
+
+def _checksum(series: MetaTensor) -> int:
+    """63 bits, at a tenth of a cryptographic hash's cost."""
+    voxels = series.as_tensor().numpy().ravel()
+    return crc32(voxels[: len(voxels) // 2]) << 31 ^ crc32(voxels)

@@ -11,7 +11,9 @@ from monai.engines import IterationEvents, SupervisedEvaluator
 
 from ..distributed import gathered
 from ..networks import ItemCLIP, autocast
+from ..networks.provenance import LearntScans
 from ..records import Record
+from ..structures import StudyBatch
 from .inferer import ZeroShotInferer
 
 _NAMED = 20  # studies in the closing message
@@ -28,6 +30,9 @@ class StudyEvaluator(SupervisedEvaluator):
 
     From the end of the epoch on, `state.unreadable` lists those of all ranks. Once the handlers have finished they
     raise a ValueError, or without `strict` a warning. Other arguments are `SupervisedEvaluator`'s.
+
+    With metrics, a study that the network has learnt from is left out, and listed in `state.left_out`. Only a strict
+    evaluation keeps those of the "train" split, which was asked for knowingly; they are listed in `state.learnt`.
     """
 
     network: ItemCLIP
@@ -48,18 +53,27 @@ class StudyEvaluator(SupervisedEvaluator):
         super().__init__(torch.device(device), val_data_loader, network, inferer=inferer, decollate=False, **kwargs)
         self.autocast, self.strict = autocast(device, precision), strict
         self.add_event_handler(Events.STARTED, self._start)
-        self.add_event_handler(Events.EPOCH_COMPLETED, self._gather_unreadable)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._gather)
         self._register_handlers(handlers)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         super().run(global_epoch)
+        if left_out := [record.where for record in self.state.left_out]:
+            heading = (
+                "studies are left out, since the model was trained on their scans. Use studies that it has not met"
+            )
+            self._report(f"{len(left_out)} {heading}:", left_out, self.strict and not self.state.scored)
         if failures := [f"{record.where}: {reason}" for record, reason in self.state.unreadable]:
-            more = [f"... and {len(failures) - _NAMED} more"] if len(failures) > _NAMED else []
             heading = f"{len(failures)} could not be read; all the other studies were finished:"
-            message = "\n".join([heading, *failures[:_NAMED], *more])
-            if self.strict:
-                raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+            self._report(heading, failures, self.strict)
+
+    @staticmethod
+    def _report(heading: str, lines: list[str], fatal: bool) -> None:
+        more = [f"... and {len(lines) - _NAMED} more"] if len(lines) > _NAMED else []
+        message = "\n".join([heading, *lines[:_NAMED], *more])
+        if fatal:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=3)
 
     @contextlib.contextmanager
     def inference(self) -> Iterator[None]:
@@ -73,13 +87,26 @@ class StudyEvaluator(SupervisedEvaluator):
 
     def _start(self) -> None:
         self.inferer.reset()
-        self.state.unreadable = []
+        self.state.unreadable, self.state.left_out, self.state.learnt, self.state.scored = [], [], [], []
 
-    def _gather_unreadable(self) -> None:
-        self.state.unreadable = gathered(self.state.unreadable)
+    def _gather(self) -> None:
+        for name in ("unreadable", "left_out", "learnt", "scored"):
+            setattr(self.state, name, gathered(getattr(self.state, name)))
+
+    def _held_out(self, batch: StudyBatch) -> StudyBatch:
+        scans, kept = LearntScans.of(self.network), []
+        for index, (study, record) in enumerate(zip(batch.studies, batch.records, strict=True)):
+            if learnt := scans.include(study.checksums):
+                knowingly = self.strict and record.split == "train"
+                (self.state.learnt if knowingly else self.state.left_out).append(record)
+            if not learnt or knowingly:
+                kept.append(batch[index : index + 1])
+        return batch if len(kept) == len(batch) else StudyBatch.join([StudyBatch.empty(*batch.unreadable), *kept])
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict:
         self.state.unreadable += batchdata.unreadable
+        batchdata = self._held_out(batchdata) if self.state.key_metric_name else batchdata
+        self.state.scored += {(record.manifest, record.split) for record in batchdata.records} - {*self.state.scored}
         records, names = batchdata.records, self.inferer.labels
         embeddings, scores = None, torch.empty(0, len(self.inferer.texts))
         if records:

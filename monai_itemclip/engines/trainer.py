@@ -17,6 +17,7 @@ from ..losses import WeightedLoss
 from ..losses.pair import needs_captions
 from ..networks import ItemCLIP, autocast
 from ..networks.itemclip import MAX_LOG_SCALE
+from ..networks.provenance import LearntScans
 from ..networks.vocabulary import MIN_PATIENTS, words
 from ..networks.words import count_words
 from ..records import NORMAL_TEXT
@@ -185,13 +186,15 @@ class ItemTrainer(SupervisedTrainer):
 
     def _note_studies(self, batch: StudyBatch) -> list[str]:
         """Tell all ranks each study's size, or why it is skipped. Returns the studies that were read."""
-        own: list[tuple[str, int, str]] = [
-            *((record.study, length, "") for record, length in zip(batch.records, batch.lengths, strict=True)),
-            *((record.study, 0, f"{record.where}: {reason}") for record, reason in batch.unreadable),
+        read = zip(batch.records, batch.studies, strict=True)
+        own: list[tuple[str, int, tuple[int, ...], str]] = [
+            *((record.study, layout.length, layout.checksums, "") for record, layout in read),
+            *((record.study, 0, (), f"{record.where}: {reason}") for record, reason in batch.unreadable),
         ]
         studies = gathered(own)
-        sizes = {study: length for study, length, problem in studies if not problem}
-        problems = {study: problem for study, _, problem in studies if problem}
+        LearntScans.of(self.network).checksums.update(*(checksums for _, _, checksums, _ in studies))
+        sizes = {study: length for study, length, _, problem in studies if not problem}
+        problems = {study: problem for study, _, _, problem in studies if problem}
         for study, problem in problems.items():
             if study not in self.unreadable and rank() == 0:
                 warnings.warn(f"skipping {problem}", stacklevel=2)

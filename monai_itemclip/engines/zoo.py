@@ -1,42 +1,26 @@
-"""Where a bundle's files are, and which weights MONAI's bundle tools mean.
+"""Where a bundle's files are, and which weights it means.
 
-Those tools tell a config neither its folder nor the weights they were given, and then copy whichever weights
-happen to fit. So both are read from the tool's own call, and the network is built from that very file.
+MONAI's tools copy whichever weights happen to fit, so the network is built from the very file that they were given.
 """
 
-import inspect
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
-from typing import Any
 
-from monai.bundle import ConfigWorkflow, scripts
-from monai.utils import ensure_tuple
+from monai.bundle import ConfigWorkflow
 
 from ..files import PathLike
+from .monai_internals import config_folder, given_weights, loading_overrides
 
 
 def bundle_folder(bundle_root: PathLike = ".") -> Path:
-    """`bundle_root` if it is set, and else the folder of the first config file in use."""
-    if str(bundle_root) == ".":
-        for caller in callers():
-            if isinstance(workflow := caller.f_locals.get("self"), ConfigWorkflow):
-                return Path(workflow.config_root_path).absolute().parent
-        if files := _tool().get("config_file_"):
-            return Path(ensure_tuple(files)[0]).absolute().parent.parent
-    return Path(str(bundle_root))
+    """`bundle_root` if it is set, and else the folder above the first config file in use."""
+    configs = config_folder() if str(bundle_root) == "." else None
+    return Path(str(bundle_root)) if configs is None else configs.parent
 
 
 def default_model(bundle_root: PathLike, output_dir: PathLike) -> str:
-    """The file that `monai.bundle.load` or an export was given; else the bundle's own; else the one in `output_dir`."""
-    tool = _tool()
-    if given := tool.get("full_path") or tool.get("ckpt_file_"):
-        return str(given)
+    """The file that one of MONAI's tools was given; else the one trained in `output_dir`; else the bundle's own."""
     own, trained = bundle_folder(bundle_root) / "models" / "model.pt", Path(str(output_dir)) / "model.pt"
-    if own.exists() and trained.exists() and not own.samefile(trained):
-        warnings.warn(f"using the bundle's own {own}; give --model {trained} for the one trained there", stacklevel=2)
-    return str(own if own.exists() else trained)
+    return str(given_weights() or (own if own.exists() and not trained.exists() else trained))
 
 
 def default_output_dir() -> str:
@@ -51,27 +35,12 @@ def prepare_for_loading(workflow: ConfigWorkflow) -> bool:
 
     Its default, train.json, would need a data set, and would hand back an untrained network without a word.
     """
-    tool = _tool()
-    if "load_ts_module" not in tool:
+    if (overrides := loading_overrides()) is None:
         return False
-    if tool["net_override"]:
+    if overrides:
         raise ValueError("a model file holds its own architecture, so net_override has no effect; leave it out")
     steps = len(workflow.parser["initialize"])  # which MONAI has counted already
     workflow.parser.read_config(Path(workflow.config_root_path) / "inference.json")
     workflow.parser.update({"initialize": [None] * steps, "device": "cpu"})
     workflow.parser.parse()
     return True
-
-
-def callers() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _tool() -> dict[str, Any]:
-    """The variables of the bundle tool that is running, if any."""
-    tools = (scripts.load, scripts.ckpt_export, scripts.onnx_export, scripts.verify_net_in_out)
-    codes = {inspect.unwrap(tool).__code__ for tool in tools}
-    return next((dict(caller.f_locals) for caller in callers() if caller.f_code in codes), {})

@@ -14,23 +14,23 @@ from ..distributed import gathered, rank
 from ..files import PathLike
 from ..handlers.figures import each_study
 from ..metrics import Calibration
+from ..networks.provenance import weights_hash
 from ..records import Record
+from .answers import Answers
 from .explanation import Explanation
 from .heatmaps import file_name
-from .pages import write_index
 from .regions import Region
-from .writing import write_explanation
+from .writing import PAGE, write_explanation
 
 _OUTPUTS = ("heatmaps", "pages", "scores")
-_LISTED = 3  # uncalibrated findings of a study in the index, besides all that are present
 
 
 class ExplanationSaver:
-    """Writes index.html and a folder for each study. The evaluator must read from a `ScanDataset`.
+    """Writes a folder for each study, and adds it to index.html and scores.csv. Pages need a `ScanDataset`.
 
     Args:
         loader, notes: the model's.
-        outputs: "heatmaps" writes everything, "pages" leaves out the heatmap files, and "scores" does nothing.
+        outputs: "heatmaps" writes everything, "pages" leaves out the heatmap files, and "scores" the pages too.
         deletion, region: see `write_explanation`.
     """
 
@@ -51,28 +51,37 @@ class ExplanationSaver:
             )
         self.folder, self.loader, self.calibration = Path(str(output_dir)), loader, Calibration.from_notes(notes)
         self.outputs, self.precision, self.deletion, self.region = outputs, precision, deletion, region
-        self.studies: list[dict[str, Any]] = []
+        self.studies: list[tuple[str, dict[str, Any]]] = []
 
     def attach(self, engine: Engine) -> None:
-        if self.outputs != "scores":
-            engine.add_event_handler(Events.STARTED, self.start)
-            engine.add_event_handler(Events.ITERATION_COMPLETED, self.explain)
-            engine.add_event_handler(Events.COMPLETED, self.finish)
+        engine.add_event_handler(Events.STARTED, self.start)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self.explain)
+        engine.add_event_handler(Events.COMPLETED, self.finish)
 
     def start(self, engine: Any) -> None:
-        self.studies.clear()
+        self.studies = []
         folder = self.folder.resolve()
-        for record in getattr(getattr(engine.data_loader, "dataset", None), "records", ()):
+        for record in (
+            getattr(getattr(engine.data_loader, "dataset", None), "records", ()) if self.outputs != "scores" else ()
+        ):
             for source in record.series:
                 if folder.is_relative_to(os.path.realpath(source.path)):
                     raise ValueError(
                         f"{self.folder} lies within the scan {source.path}, so its heatmaps would be read as series "
                         "the next time. Choose an output folder outside it."
                     )
+        self.answers = Answers(
+            self.folder, weights_hash(engine.network) + self.calibration.hash(), engine.inferer.prompts
+        )
+        self.answers.earlier()
 
     def explain(self, engine: Any) -> None:
         output = engine.state.output
         for number, record, embeddings in each_study(output):
+            scores = dict(zip(engine.inferer.labels, output["pred"][number].tolist(), strict=True))
+            self.studies.append((_folder_name(record), answer := {"study": record.study, "scores": scores}))
+            if self.outputs == "scores":
+                continue
             explanation = Explanation(
                 engine.network,
                 self.loader,
@@ -91,19 +100,19 @@ class ExplanationSaver:
                 self.region,
                 index="../index.html",
             )
-            findings = [finding for finding in explanation.findings if finding.verdict == "present"]
-            findings += [finding for finding in explanation.findings if finding.verdict is None][:_LISTED]
-            link = quote(page.relative_to(self.folder).as_posix())
-            self.studies.append({"study": record.study, "page": page, "link": link, "findings": findings})
+            answer["link"] = quote(page.relative_to(self.folder).as_posix())
+            answer["findings"] = {
+                finding.label: {name: getattr(finding, name) for name in ("label", "score", "probability", "verdict")}
+                for finding in explanation.findings
+            }
 
     def finish(self, engine: Any) -> None:
         self.studies = gathered(self.studies)
         if not rank():
-            unreadable = [(record.study, reason) for record, reason in engine.state.unreadable]
-            write_index(self.folder / "index.html", self.studies, unreadable)
-            print(f"Index:   {self.folder / 'index.html'}")
-            if self.studies:
-                print(f"Report:  {self.studies[0]['page']}")
+            failures = [(_folder_name(r), {"study": r.study, "reason": why}) for r, why in engine.state.unreadable]
+            self.answers.add(self.studies + failures)
+            if self.studies and self.outputs != "scores":
+                print(f"Report:  {self.folder / self.studies[0][0] / PAGE}")
 
 
 def _folder_name(record: Record) -> str:

@@ -32,16 +32,18 @@ def calibrate(
     prompts: Mapping[str, Sequence[str]],
     device: torch.device | str = "cpu",
     strict: bool = False,
+    refit: bool = False,
 ) -> Calibration:
-    """Fit thresholds, probabilities and the map threshold on `dataloader`, and store them in the model file in
-    place of any earlier ones. Every rank calls it, with its share of the validation split.
+    """Fit thresholds, probabilities and the map threshold on `dataloader`, and store them in the model file.
+    Every rank calls it, with its share of the validation split. A model that is calibrated already stays as it is,
+    unless `refit` is set; then a new fit replaces the one for the same prompts, and the others are kept.
 
     An unreadable study raises a warning; with `strict`, an error that leaves the file as it was.
     """
     gathered([])  # the first rank may still be writing the model
     network, loader, notes = read_model(model_path)
-    calibration = Calibration()
-    if prompts:
+    calibration = Calibration.from_notes(notes)
+    if prompts and (refit or "calibration" not in notes):
         scores, masks, inferer = _PromptScores(AUROCMetric()), Localisation(None), ZeroShotInferer(prompts)
         StudyEvaluator(
             device,
@@ -54,11 +56,12 @@ def calibrate(
         ).run()
         table, truth = scores.metric_fn.table(len(inferer.texts))
         firsts = np.cumsum([0, *map(len, prompts.values())])[:-1]
-        calibration = Calibration.fit(prompts, table, truth[:, firsts], masks.iou.best_threshold())
+        fitted = Calibration.fit(prompts, table, truth[:, firsts], masks.iou.best_threshold())
+        calibration |= fitted
         if rank() == 0:
             write_model(model_path, network, loader, notes | calibration.notes())
-            unfitted = [label for label, texts in prompts.items() if calibration.lookup(texts) is None]
-            left = f"; no threshold for {', '.join(unfitted)}" if unfitted else ""
+            unfitted = [label for label, texts in prompts.items() if fitted.lookup(texts) is None]
+            left = f"; no new threshold for {', '.join(unfitted)}" if unfitted else ""
             print(f"Fitted:  {len(prompts) - len(unfitted)} of {len(prompts)} labels on {len(table)} studies{left}")
     gathered([])  # so that no rank goes on to read the old file
     return calibration

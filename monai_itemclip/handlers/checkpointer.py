@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import json
+import os
 import signal
 import threading
 import warnings
@@ -14,9 +15,10 @@ import filelock
 from ignite.engine import Engine, Events
 
 from ..distributed import gathered, rank, ranks
-from ..engines.launch import running_workflow
+from ..engines.monai_internals import running_workflow
 from ..engines.trainer import ItemTrainer, TooManyUnreadable
 from ..files import PathLike, replacing
+from ..networks.provenance import LearntScans
 from ..networks.storage import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
@@ -27,6 +29,7 @@ _FREE = {
     *("manifest", "prompts_file", "device", "workers", "token_budget", "recompute", "precision", "resume"),
     *("eval_batch_size", "log_interval", "checkpoint_interval", "timeout_minutes", "compile_layers", "packed_kernel"),
 }
+_SIGNALS: dict[int, str] = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "Ctrl-C"}
 _PACKAGES = ("monai_itemclip", "monai", "torch", "pytorch-ignite", "transformers", "numpy")
 
 
@@ -43,7 +46,7 @@ def describe_run(seed: int, **data_files: PathLike) -> dict[str, Any]:
 
 
 class Checkpointer:
-    """Writes checkpoint.pt every `interval` steps, on SIGTERM and at the end. Attach it last.
+    """Writes checkpoint.pt every `interval` steps, on SIGTERM or Ctrl-C, and at the end. Attach it last.
 
     The same run resumes from it exactly. Any other run is refused the folder.
 
@@ -66,12 +69,12 @@ class Checkpointer:
         self.folder, self.run, self.parts, self.interval = Path(str(output_dir)), run, dict(parts), interval
         self.path, self.resume = self.folder / "checkpoint.pt", None if resume is None else Path(str(resume))
         self._lock = filelock.FileLock(self.folder / ".lock", blocking=False)
-        self._terminated, self._saved_step = False, 0
-        self._previous_handler: Any = None
+        self._stopped_by, self._saved_step = "", 0
+        self._previous_handlers: dict[int, Any] = {}
 
     def attach(self, trainer: ItemTrainer) -> None:
         self.parts |= {"network": trainer.network, "optimizer": trainer.optimizer, "sampler": trainer.sampler}
-        self.parts |= trainer.remembered
+        self.parts |= {"learnt_scans": LearntScans.of(trainer.network), **trainer.remembered}
         trainer.add_event_handler(Events.STARTED, self.start)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self.after_step)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self.save_if_due)
@@ -88,7 +91,7 @@ class Checkpointer:
         if problem := gathered([problem])[0]:  # on every rank, so that none is left waiting
             raise ValueError(problem)
         if threading.current_thread() is threading.main_thread():
-            self._previous_handler = signal.signal(signal.SIGTERM, self._terminate)
+            self._previous_handlers = {number: signal.signal(number, self._stop) for number in _SIGNALS}
         checkpoints = [self._read(path) for path in (self.path, self.resume) if path is not None and path.exists()]
         if checkpoints:
             self._restore(trainer, max(checkpoints, key=lambda checkpoint: checkpoint["step"]))
@@ -104,11 +107,11 @@ class Checkpointer:
             self.save_if_due(trainer)
 
     def save_if_due(self, trainer: Any) -> None:
-        step, terminated = trainer.state.iteration, any(gathered([self._terminated]))
-        if terminated or step % self.interval == 0 or step == trainer.sampler.steps:
+        step, cause = trainer.state.iteration, max(gathered([self._stopped_by]))
+        if cause or step % self.interval == 0 or step == trainer.sampler.steps:
             self._save(trainer, step)
-        if terminated and step < trainer.sampler.steps:
-            raise InterruptedError(f"stopped by SIGTERM, and saved at step {step}; the same command resumes the run")
+        if cause and step < trainer.sampler.steps:
+            raise InterruptedError(f"stopped by {cause}, and saved at step {step}; the same command resumes the run")
 
     def finish(self, trainer: Any) -> None:
         self._release()
@@ -127,14 +130,17 @@ class Checkpointer:
             self._release()
         raise error
 
-    def _terminate(self, *_: object) -> None:
-        self._terminated = True
+    def _stop(self, number: int, _: object) -> None:
+        if self._stopped_by and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._stopped_by = _SIGNALS[number]
+        if number == signal.SIGINT:  # not print, which the signal may have interrupted
+            os.write(2, b"\nFinishing this step to save it. Ctrl-C again stops at once.\n")
 
     def _release(self) -> None:
         self._lock.release()
-        if self._previous_handler is not None:
-            signal.signal(signal.SIGTERM, self._previous_handler)
-            self._previous_handler = None
+        while self._previous_handlers:
+            signal.signal(*self._previous_handlers.popitem())
 
     def _claim(self) -> None:
         if self.resume is not None and not self.resume.is_file():
@@ -174,7 +180,8 @@ class Checkpointer:
 
     def _restore(self, trainer: Any, checkpoint: Mapping[str, Any]) -> None:
         for name, part in self.parts.items():
-            part.load_state_dict(checkpoint[name])
+            if name in checkpoint or name != "learnt_scans":  # which the first checkpoints lack
+                part.load_state_dict(checkpoint[name])
         self._saved_step = trainer.state.iteration = trainer.sampler.start = step = checkpoint["step"]
         trainer.state.epoch, trainer.unreadable = step // trainer.state.epoch_length, checkpoint["unreadable"]
         if rank() == 0:

@@ -65,7 +65,8 @@ class BalancedAccuracy(Figures):
     metric_fn: BalancedAccuracyMetric
 
     def __init__(self, prompts: Mapping[str, Sequence[str]], notes: Mapping[str, Any]) -> None:
-        fits = map(Calibration.from_notes(notes).lookup, prompts.values())
+        self.calibration = Calibration.from_notes(notes)
+        fits = map(self.calibration.lookup, prompts.values())
         super().__init__(BalancedAccuracyMetric([None if fit is None else fit.threshold for fit in fits]))
         self.labels = list(prompts)
 
@@ -81,7 +82,7 @@ class BalancedAccuracy(Figures):
     def details(self) -> dict[str, Any]:
         rows = zip(self.labels, self.metric_fn.by_label(), self.metric_fn.thresholds, strict=True)
         values = {label: defined(value, _UNFITTED if cut is None else _ONE_CLASS) for label, value, cut in rows}
-        return {"balanced_accuracy": values}
+        return {"balanced_accuracy": values, "calibration": self.calibration.hash()}
 
 
 class ExclusiveClasses(Figures):

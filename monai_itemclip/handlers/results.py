@@ -1,8 +1,10 @@
 """An evaluation's scores.csv, metrics.json and unreadable.csv."""
 
 import csv
+import hashlib
 import json
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from ignite.engine import Engine, Events
 
 from ..distributed import gathered, rank
 from ..files import PathLike, replacing, spreadsheet_text
+from ..networks.provenance import LearntScans, weights_hash
 from .figures import Undefined
 
 _SHOWN = ("mean_balanced_accuracy", "pointing", "pointing_named", "miou", "mll", "mams")
@@ -23,7 +26,7 @@ class ResultsSaver:
 
     def __init__(self, output_dir: PathLike) -> None:
         self.folder = Path(str(output_dir))
-        self.rows: list[list[Any]] = []
+        self.rows: list[tuple[str, dict[str, float]]] = []
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, lambda: self.rows.clear())
@@ -33,28 +36,54 @@ class ResultsSaver:
     def collect(self, engine: Any) -> None:
         output = engine.state.output
         for record, scores in zip(output["records"], output["pred"].tolist(), strict=True):
-            self.rows.append([spreadsheet_text(record.study), *(round(score, 7) for score in scores)])
+            self.rows.append((record.study, dict(zip(engine.inferer.labels, scores, strict=True))))
 
     def save(self, engine: Any) -> None:
         rows = gathered(self.rows)
         if rank():
             return
-        with replacing(self.folder / "scores.csv") as file:
-            csv.writer(file).writerows([["study", *map(spreadsheet_text, engine.inferer.labels)], *rows])
-        failures = [[record.study, reason] for record, reason in engine.state.unreadable]
+        failures = [(record.study, reason) for record, reason in engine.state.unreadable]
         if engine.state.metrics:
             reasons: dict[str, str] = {}
-            metrics = {"studies": len(rows), "unreadable": len(failures), **_plain(engine.state.metrics, reasons)}
+            metrics = _subject(engine) | {"studies": len(rows), "unreadable": len(failures)}
+            metrics |= _plain(engine.state.metrics, reasons)
             with replacing(self.folder / "metrics.json") as file:
                 json.dump({**metrics, "undefined": reasons}, file, indent=2, allow_nan=False)
             _show(metrics)
             print(f"Metrics: {self.folder / 'metrics.json'}")
-        print(f"Scores:  {self.folder / 'scores.csv'}")
-        (self.folder / "unreadable.csv").unlink(missing_ok=True)
-        if failures:
-            with replacing(self.folder / "unreadable.csv") as file:
-                csv.writer(file).writerows(map(spreadsheet_text, row) for row in [["study", "reason"], *failures])
-            print(f"Unread:  {self.folder / 'unreadable.csv'}")
+        write_scores(self.folder, engine.inferer.labels, rows, failures)
+
+
+def write_scores(
+    folder: Path,
+    labels: Sequence[str],
+    rows: Sequence[tuple[str, Mapping[str, float]]],
+    failures: Sequence[tuple[str, str]],
+) -> None:
+    """scores.csv, with an empty cell for a label that a study was not asked, and unreadable.csv if it has rows."""
+    with replacing(folder / "scores.csv") as file:
+        (writer := csv.writer(file)).writerow(["study", *map(spreadsheet_text, labels)])
+        for study, scores in rows:
+            writer.writerow([spreadsheet_text(study), *(round(scores[n], 7) if n in scores else "" for n in labels)])
+    print(f"Scores:  {folder / 'scores.csv'}")
+    (folder / "unreadable.csv").unlink(missing_ok=True)
+    if failures:
+        with replacing(folder / "unreadable.csv") as file:
+            csv.writer(file).writerows(map(spreadsheet_text, row) for row in [("study", "reason"), *failures])
+        print(f"Unread:  {folder / 'unreadable.csv'}")
+
+
+def _subject(engine: Any) -> dict[str, Any]:
+    """What the figures are of."""
+    state, manifests = engine.state, sorted({Path(path).absolute() for path, _ in engine.state.scored if path})
+    return {
+        "model": weights_hash(engine.network),
+        "dataset": ", ".join(path.parent.name for path in manifests),
+        "manifest": hashlib.sha256(b"".join(map(Path.read_bytes, manifests))).hexdigest() if manifests else None,
+        "split": ", ".join(sorted({split or "none" for _, split in state.scored})),
+        "learnt_studies": len(state.learnt) if LearntScans.of(engine.network).checksums else None,
+        "left_out_as_learnt": len(state.left_out),
+    }
 
 
 def _plain(value: Any, reasons: dict[str, str], path: tuple[str, ...] = ()) -> Any:
@@ -73,6 +102,11 @@ def _show(metrics: dict[str, Any]) -> None:
     for task, figures in metrics.get("exclusive", {}).items():
         lines.append((f"balanced accuracy, {task}", figures["balanced_accuracy"], None))
     lines += [(name, metrics[name], None) for name in _SHOWN if metrics.get(name) is not None]
+    print(
+        f"Model {metrics['model'][:12]}, on {metrics['studies']} studies of {metrics['dataset']} ({metrics['split']})"
+    )
+    if metrics["learnt_studies"]:
+        print(f"It was trained on {metrics['learnt_studies']} of them, so these figures say nothing of new studies.")
     width = max(len(name) for name, _, _ in lines)
     for name, value, interval in lines:
         spread = "  ({:.3f} to {:.3f})".format(*interval) if interval else ""

@@ -81,6 +81,13 @@ class Calibration:
     def notes(self) -> dict[str, Any]:
         return {"calibration": asdict(self)}
 
+    def hash(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+
+    def __or__(self, newer: Calibration) -> Calibration:
+        """The newer fits, and those of ours that they do not replace."""
+        return Calibration({**self.fits, **newer.fits}, newer.map_threshold or self.map_threshold)
+
 
 def _key(prompts: Sequence[str]) -> str:
     words = sorted(" ".join(prompt.lower().split()) for prompt in prompts)

@@ -1,18 +1,19 @@
 """model.pt: the weights, with the architecture, tokenizer and preprocessing as plain data."""
 
 import json
-import pickle
 import zipfile
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.utils.serialization import config
 
 from .. import transforms  # noqa: F401  (a stored loader names its classes)
 from ..data.loader import StudyLoader
 from ..files import PathLike, replacing
 from ..settings import describe, rebuild
 from .itemclip import ItemCLIP
+from .provenance import LearntScans
 
 FORMAT_VERSION = 1
 
@@ -23,6 +24,7 @@ def write_model(path: PathLike, network: ItemCLIP, loader: StudyLoader, notes: d
         "format_version": FORMAT_VERSION,
         "settings": json.dumps({"network": describe(network), "loader": describe(loader)}),
         "notes": json.dumps(notes or {}),
+        "learnt_scans": LearntScans.of(network).state_dict(),
         "model": {name: values.detach().cpu() for name, values in network.state_dict().items()},
     }
     write_tensors(path, content)
@@ -41,6 +43,8 @@ def read_model(path: PathLike) -> tuple[ItemCLIP, StudyLoader, dict[str, Any]]:
         with torch.random.fork_rng(devices=[]):  # building draws weights, which must not disturb the caller's stream
             parts = rebuild(json.loads(content["settings"]))
         parts["network"].load_state_dict(content["model"])
+        if "learnt_scans" in content:
+            LearntScans.of(parts["network"]).load_state_dict(content["learnt_scans"])
         return parts["network"], parts["loader"], json.loads(content["notes"])
     except (ValueError, TypeError, KeyError, RuntimeError) as error:
         raise ValueError(f"{path} does not hold a model that this release can build: {error}") from error
@@ -48,7 +52,7 @@ def read_model(path: PathLike) -> tuple[ItemCLIP, StudyLoader, dict[str, Any]]:
 
 def write_tensors(path: PathLike, content: dict[str, Any]) -> None:
     try:
-        with replacing(path, "wb") as file:
+        with replacing(path, "wb") as file, config.patch("save.compute_crc32", True):  # type: ignore[attr-defined]
             torch.save(content, file)
     except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
@@ -59,12 +63,19 @@ def write_tensors(path: PathLike, content: dict[str, Any]) -> None:
 
 def read_tensors(path: PathLike) -> dict[str, Any]:
     """A dictionary from torch.save, without running any code from it."""
-    try:
-        content = torch.load(str(path), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, zipfile.BadZipFile) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds something other than tensors and plain data. Copy the file again."
-        ) from error
+    with open(path, "rb") as file:
+        try:
+            # torch.save gives each part of its zip file a checksum, which torch.load never looks at.
+            if zipfile.is_zipfile(file) and (part := zipfile.ZipFile(file).testzip()) is not None:
+                raise ValueError(f"{part} fails its checksum")
+            file.seek(0)
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except MemoryError:
+            raise
+        except Exception as error:  # on damaged bytes the two readers raise nearly every type
+            raise ValueError(
+                f"{path} is damaged, or holds something other than tensors and plain data. Restore it from a copy."
+            ) from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} holds a {type(content).__name__}, not a model")
     return content

@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 HEADING = "## Weights\n"
-HUB_HEADER = "---\nlibrary_name: monai\ntags: [monai, medical, zero-shot-image-classification]\nlicense: other\n---\n\n"
+# Those of the hub's tags that data sets of scans come under.
+_TAGS = re.compile(r"cc0-1\.0|cc-by(-nc)?(-sa|-nd)?-4\.0|cc-by(-nc)?(-sa)?-3\.0|apache-2\.0|mit")
+# push_to_hf_hub tags a whole repository by the licence whose title it finds in LICENSE, so this one names none.
+TERMS = """The weights in models/ come under the terms in docs/data_license.txt, and those of any pretrained towers.
+The configs and documents come under the terms in docs/configs_license.txt.
+"""
 _NAMES = {
     "mean_balanced_accuracy": "Mean balanced accuracy",
     "pointing": "Pointing game",
@@ -13,6 +18,12 @@ _NAMES = {
     "mll": "MLL",
     "mams": "MAMS",
 }
+
+
+def hub_header(licence: str) -> str:
+    tag = re.sub(r"[\s_-]+", "-", licence.lower().strip())
+    tags = "[monai, medical, zero-shot-image-classification]"
+    return f"---\nlibrary_name: monai\ntags: {tags}\nlicense: {tag if _TAGS.fullmatch(tag) else 'other'}\n---\n\n"
 
 
 def with_weights(card: str, metadata: Mapping[str, Any]) -> str:
@@ -33,6 +44,7 @@ def with_weights(card: str, metadata: Mapping[str, Any]) -> str:
         "",
         *_performance(metadata.get("eval_metrics")),
     ]
+    card = card.replace("(`LICENSE`)", "(`docs/configs_license.txt`)")
     return card[: card.index(HEADING)] + "\n".join([HEADING, *lines, ""])
 
 
@@ -50,6 +62,8 @@ def _performance(metrics: Mapping[str, Any] | None) -> list[str]:
     ]
     return [
         f"From the publisher's evaluation of {metrics.get('studies', 'their')} studies, with their own prompts.",
+        f"The weights are `{metrics['model'][:12]}`, the manifest is `{metrics['manifest'][:12]}` (SHA-256), "
+        f"and the split is {metrics['split']}.",
         "",
         "| Figure | Value | 95% interval |",
         "|---|---|---|",

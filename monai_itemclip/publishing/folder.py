@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..files import PathLike, shipped
-from .card import HUB_HEADER, with_weights
+from .card import TERMS, hub_header, with_weights
 from .metadata import aggregate_metrics, data_format, inert
 
 if TYPE_CHECKING:
@@ -52,9 +52,8 @@ def write_bundle(
                 (draft / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, draft / file.relative_to(source))
         if model is not None:
-            figures = _metrics(Path(model), metrics)
-            network = _add_model(draft, name, Path(model), prompts, scans)
-            _describe(draft, network, figures, data_source, data_license)
+            network, hashes = _add_model(draft, name, Path(model), prompts, scans)
+            _describe(draft, network, _metrics(Path(model), metrics, hashes), data_source, data_license)
         if not folder.exists():
             draft.rename(folder)
         else:  # kept, since it may be a mount point or a shell's working folder
@@ -64,11 +63,13 @@ def write_bundle(
 
 def _add_model(
     draft: Path, name: str, path: Path, prompts: PathLike | None, scans: Sequence[str] | None
-) -> FixedPrompts:
+) -> tuple[FixedPrompts, tuple[str, str]]:
     import torch
 
     from ..data import read_prompts
+    from ..metrics import Calibration
     from ..networks import FixedPrompts, read_model, write_model
+    from ..networks.provenance import LearntScans, weights_hash
 
     network, loader, notes = read_model(path)
     own = _kind(" ".join(type(transform).__name__ for transform in loader.preprocessing))
@@ -90,11 +91,12 @@ def _add_model(
 
     if left_out := sorted(notes.keys() - _NOTES):
         warnings.warn(f"the model's notes {left_out} may hold anything, and are left out", stacklevel=2)
+    LearntScans.of(network).checksums.clear()  # or whoever holds a scan could ask whether it was in the archive
     write_model(draft / "models" / "model.pt", network, loader, {key: notes[key] for key in _NOTES if key in notes})
     (configs / "export_prompts.json").write_text(json.dumps(fixed.prompts, indent=2) + "\n")
     _update(configs / "inference.json", {"export_scans": list(scans), "export_shape": fixed.input_shape[1:]})
     _update(configs / "fine_tune.json", {"model": _OWN_MODEL})
-    return fixed
+    return fixed, (weights_hash(network), Calibration.from_notes(notes).hash())
 
 
 def _describe(draft: Path, fixed: FixedPrompts, figures: Any, data_source: str | None, licence: str | None) -> None:
@@ -118,19 +120,20 @@ def _describe(draft: Path, fixed: FixedPrompts, figures: Any, data_source: str |
     )
     card = with_weights((draft / "docs" / "README.md").read_text("utf-8"), metadata)
     (draft / "docs" / "README.md").write_text(card, "utf-8")
-    (draft / "README.md").write_text(HUB_HEADER + card, "utf-8")
+    (draft / "README.md").write_text(hub_header(licence) + card, "utf-8")
+    (draft / "LICENSE").rename(draft / "docs" / "configs_license.txt")
+    (draft / "LICENSE").write_text(TERMS)
     (draft / "docs" / "data_license.txt").write_text(f"{metadata['data_source']}\n\n{licence}\n", "utf-8")
 
 
-def _metrics(model: Path, given: PathLike | None) -> dict[str, Any] | None:
-    if given is not None:
-        return aggregate_metrics(Path(given))
-    written, beside = model.stat().st_mtime, model.with_name("metrics.json")
-    if beside.is_file() and beside.stat().st_mtime >= written:
-        return aggregate_metrics(beside)
-    cause = "is older than the model" if beside.is_file() else "does not exist"
-    warnings.warn(f"{beside} {cause}, so no metrics are published. Evaluate it, or give --metrics.", stacklevel=2)
-    return None
+def _metrics(model: Path, given: PathLike | None, hashes: tuple[str, str]) -> dict[str, Any] | None:
+    try:
+        return aggregate_metrics(model.with_name("metrics.json") if given is None else Path(given), *hashes)
+    except (ValueError, FileNotFoundError) as error:
+        if given is not None:
+            raise
+        warnings.warn(f"no metrics are published: {error}", stacklevel=2)
+        return None
 
 
 def _kind(preprocessing: str) -> str:

@@ -11,6 +11,7 @@ _FIGURES = (
     *("studies", "mean_auroc", "mean_auroc_interval", "mean_balanced_accuracy"),
     *("pointing", "pointing_named", "pointing_other", "miou", "mll", "mams"),
 )
+_SUBJECT = {"model": "[0-9a-f]{64}", "manifest": "[0-9a-f]{64}", "split": "((train|val|test|none)(, )?)+"}
 _BY_LABEL = ("auroc", "auroc_interval", "balanced_accuracy")
 
 
@@ -37,15 +38,22 @@ def inert(text: str) -> str:
     return re.sub(r"^(?=[$@%])|(?<=[@%])(?=#|::)", " ", text)
 
 
-def aggregate_metrics(path: Path) -> dict[str, Any]:
-    """The figures of an evaluation's metrics.json that describe all its studies together, and only their numbers."""
+def aggregate_metrics(path: Path, model: str, calibration: str) -> dict[str, Any]:
+    """The figures of a metrics.json that describe all its studies together, if they are held-out ones of this model."""
     try:
         metrics = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not JSON ({error}); give the metrics.json that evaluation wrote") from error
     if not isinstance(metrics, dict) or "mean_auroc" not in metrics:
         raise ValueError(f"{path} has no mean_auroc; give the metrics.json that evaluation wrote")
-    figures = _numbers({name: metrics.get(name) for name in _FIGURES})
+    subject = {name: metrics.get(name) for name in _SUBJECT}
+    if not all(isinstance(subject[name], str) and re.fullmatch(form, subject[name]) for name, form in _SUBJECT.items()):
+        raise ValueError(f"{path} does not name its model, data set and split; evaluate the model again")
+    if (subject["model"], metrics.get("calibration", calibration)) != (model, calibration):
+        raise ValueError(f"{path} is of another model, or of earlier thresholds; evaluate this model")
+    if metrics.get("learnt_studies") or "train" in metrics["split"]:
+        raise ValueError(f"{path} includes training studies; evaluate the test split")
+    figures = subject | _numbers({name: metrics.get(name) for name in _FIGURES})
     return figures | {name: _numbers(metrics[name]) for name in _BY_LABEL if isinstance(metrics.get(name), dict)}
 
 
