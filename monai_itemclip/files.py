@@ -18,7 +18,7 @@ def replacing(path: PathLike, mode: str = "w", durable: bool = True) -> Iterator
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     opener = functools.partial(os.open, mode=0o666 & (path.stat().st_mode if path.exists() else 0o666))
-    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     try:
         with open(partial, mode, opener=opener, **text) as file:
             yield file

@@ -103,11 +103,11 @@ def test_each_series_gets_its_own_heatmap_and_a_study_is_read_and_encoded_once(t
     paths = [tiny.write_nifti(tmp_path / f"{name}.nii", *markers.volume(name)) for name in ("sagittal", "tilted")]
     model, calls, read = tiny.model("head_ct"), [], readers.read_series
     expected = model.score(paths, tiny.TEXTS)
-    monkeypatch.setattr(readers, "read_series", lambda source: calls.append("read") or read(source))
+    monkeypatch.setattr(readers, "read_series", lambda *sources: calls.append("read") or read(*sources))
     model.network.vision.register_forward_hook(lambda *_: calls.append("encode"))
     explanation = model.explain(paths, tiny.TEXTS)
     write_explanation(explanation, tmp_path / "out", region=Box((5, 5, 5), (9, 9, 9)))
-    assert calls == ["read", "read", "encode"]
+    assert calls == ["read", "encode"]
     assert explanation.scores == pytest.approx(expected, abs=1e-6)
     assert [finding.label for finding in explanation.findings] == sorted(expected, key=expected.get, reverse=True)
     assert [each.shape[1:] for each in explanation[tiny.TEXTS[0]]] == [nibabel.load(path).shape for path in paths]

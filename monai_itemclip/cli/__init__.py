@@ -6,6 +6,7 @@ its heavy parts inside `run`, so that `--help` answers at once.
 
 import argparse
 import importlib
+import io
 import pkgutil
 import sys
 import warnings
@@ -23,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file name need not be UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
