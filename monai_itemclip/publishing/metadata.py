@@ -47,7 +47,7 @@ def aggregate_metrics(path: Path, model: str, calibration: str) -> dict[str, Any
     if not isinstance(metrics, dict) or "mean_auroc" not in metrics:
         raise ValueError(f"{path} has no mean_auroc; give the metrics.json that evaluation wrote")
     subject = {name: metrics.get(name) for name in _SUBJECT}
-    if not all(isinstance(subject[name], str) and re.fullmatch(form, subject[name]) for name, form in _SUBJECT.items()):
+    if not all(re.fullmatch(form, str(subject[name])) for name, form in _SUBJECT.items()):
         raise ValueError(f"{path} does not name its model, data set and split; evaluate the model again")
     if (subject["model"], metrics.get("calibration", calibration)) != (model, calibration):
         raise ValueError(f"{path} is of another model, or of earlier thresholds; evaluate this model")

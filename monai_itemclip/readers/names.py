@@ -127,5 +127,7 @@ def file_series_name(path: str) -> str:
     """
     if re.fullmatch(r"(train|valid)_\d+_[a-z]+_\d+|(trn|val|tst)\d+", stem(path)):  # CT-RATE, RAD-ChestCT
         return "CT"
+    if found := re.fullmatch(r"img_(brain|blood|bone)\.pt|BraTS-.*-(t[12][cnfw])\.pt", os.path.basename(path)):
+        return f"AX_{found[1].title()}Window" if found[1] else f"AX_{found[2]}"  # as the authors' loaders have them
     name = os.path.basename(os.path.dirname(os.path.abspath(path))) if stem(path) == "img" else stem(path)
     return series_name(name, numbers=False) or "image"
