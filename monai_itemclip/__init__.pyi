@@ -1,4 +1,3 @@
-from .model import Model as Model
-from .model import load as load
+from .model import Model as Model, load as load
 from .readers import read_study as read_study
 from .reports import itemize as itemize

@@ -5,8 +5,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from monai.bundle import ConfigParser
 
 from monai_itemclip import data, transforms

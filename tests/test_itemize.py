@@ -3,8 +3,7 @@ import sys
 import textwrap
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from monai_itemclip.reports import itemize
 from monai_itemclip.reports.itemizer import MAX_REPORT_CHARACTERS

@@ -5,8 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from safetensors.torch import save_file
 
 from monai_itemclip import networks

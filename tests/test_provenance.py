@@ -7,8 +7,7 @@ import shutil
 import monai.bundle
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import monai_itemclip
 from monai_itemclip import data

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from monai.transforms import LoadImage
 from PIL import Image
 from pydicom import Dataset, uid

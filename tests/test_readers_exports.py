@@ -10,8 +10,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 from pydicom import uid
 from scipy.spatial.transform import Rotation

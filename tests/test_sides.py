@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from monai_itemclip import data, transforms
 from monai_itemclip.phantoms import brain_mri, head_ct, ultrasound

@@ -3,8 +3,7 @@ import json
 
 import openpyxl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from monai_itemclip.readers import tables
 from monai_itemclip.readers.tables import parse_label, read_table

@@ -1,6 +1,5 @@
 """Which reports to check: a list, a page and a filtered manifest."""
 
-from .scoring import audit
-from .writing import check_audit, write_audit
+from ..exports import from_stub
 
-__all__ = ["audit", "check_audit", "write_audit"]
+__getattr__, __dir__, __all__ = from_stub(__name__, __file__)

@@ -1,5 +1,5 @@
 """From a manifest to packed batches."""
 
-import lazy_loader
+from ..exports import from_stub
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = from_stub(__name__, __file__)

@@ -1,21 +1,22 @@
-from .batches import StepSampler as StepSampler
-from .batches import study_batches as study_batches
+from .batches import StepSampler as StepSampler, study_batches as study_batches
 from .cache import default_cache_dir as default_cache_dir
-from .captions import CaptionSampler as CaptionSampler
-from .captions import with_attributes as with_attributes
-from .captions import with_captions as with_captions
+from .captions import (
+    CaptionSampler as CaptionSampler,
+    with_attributes as with_attributes,
+    with_captions as with_captions,
+)
 from .dataset import StudyDataset as StudyDataset
-from .labels import LabelSampler as LabelSampler
-from .labels import labelled as labelled
+from .labels import LabelSampler as LabelSampler, labelled as labelled
 from .ledger import Ledger as Ledger
 from .loader import StudyLoader as StudyLoader
-from .manifest import label_prompts as label_prompts
-from .manifest import read_manifest as read_manifest
-from .manifest import read_prompts as read_prompts
-from .manifest import select as select
-from .manifest import write_manifest as write_manifest
-from .manifest import write_records as write_records
+from .manifest import (
+    label_prompts as label_prompts,
+    read_manifest as read_manifest,
+    read_prompts as read_prompts,
+    select as select,
+    write_manifest as write_manifest,
+    write_records as write_records,
+)
 from .noise import with_noise as with_noise
 from .pairs import PairSampler as PairSampler
-from .tasks import with_task_labels as with_task_labels
-from .tasks import with_window_names as with_window_names
+from .tasks import with_task_labels as with_task_labels, with_window_names as with_window_names

@@ -16,7 +16,7 @@ from monai.data import MetaTensor
 from .. import readers
 from ..files import PathLike, replacing
 from ..records import SeriesSource
-from ..settings import describe
+from ..registry import describe
 from .loader import StudyLoader
 
 # Raise this when a reader or a transform comes to give other values for the same file and settings.

@@ -11,7 +11,7 @@ from monai.transforms import Compose
 from torch import Tensor
 
 from ..records import Record
-from ..settings import Stored
+from ..registry import Stored
 from ..structures import SeriesLayout, StudyBatch, StudyLayout
 from .body import body_cells
 

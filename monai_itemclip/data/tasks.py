@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from ..records import Record
-from ..settings import describe, rebuild
+from ..registry import describe, rebuild
 from .loader import StudyLoader
 
 

@@ -4,24 +4,6 @@ Each takes the network's `PairScores` as its input. They carry their own pairs, 
 Each is a sum over studies: the values of a batch's micro-batches add up to the batch's.
 """
 
-from .confidence_scaled import ConfidenceScaledLoss
-from .contrastive import ContrastiveLoss
-from .global_alignment import GlobalAlignmentLoss
-from .key_token import KeyTokenLoss
-from .local_alignment import LocalAlignmentLoss
-from .semantic import SemanticLoss
-from .separation import SeparationLoss
-from .weighted import ItemizedLoss, UltrasoundLoss, WeightedLoss
+from ..exports import from_stub
 
-__all__ = [
-    "ConfidenceScaledLoss",
-    "ContrastiveLoss",
-    "GlobalAlignmentLoss",
-    "ItemizedLoss",
-    "KeyTokenLoss",
-    "LocalAlignmentLoss",
-    "SemanticLoss",
-    "SeparationLoss",
-    "UltrasoundLoss",
-    "WeightedLoss",
-]
+__getattr__, __dir__, __all__ = from_stub(__name__, __file__)

@@ -48,7 +48,7 @@ def groups(ledger: Ledger) -> list[Group]:
     kinds = [
         by("overall", np.zeros(len(seen), int), lambda _: "all"),
         by("source", sources[studies], lambda place: ledger.records[studies[place]].source),
-        by("finding", ledger.text.numpy()[seen], lambda place: ledger.finding(seen[place])[1]),
+        by("finding", ledger.text.numpy()[seen], lambda place: ledger.finding(int(seen[place]))[1]),
     ]
     return [group for kind in kinds for group in sorted(kind, key=lambda group: -group.doubted)]
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from monai.networks import nets
 from torch import Tensor, nn
 
-from ..settings import Stored
+from ..registry import Stored
 from ..structures import Embeddings, StudyBatch
 from .vit import MEAN, STD, repeated, sine_grid
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..registry import Stored
 from ..reports.tagger import Tagger
 from ..reports.taxonomy import Taxonomy
-from ..settings import Stored
 from ..structures import Caption, derived_seed
 
 FIRST_GATE, MAX_GATE = 0.05, 0.2

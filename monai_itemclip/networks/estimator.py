@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..settings import Stored
+from ..registry import Stored
 from .precision import at_least_float32
 
 

@@ -15,7 +15,7 @@ from monai.networks import eval_mode
 from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
-from ..settings import describe
+from ..registry import describe
 from ..structures import Embeddings
 from .cross_attention import attention_weights
 from .dense import ImageEncoder

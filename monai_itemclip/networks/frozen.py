@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..files import PathLike, replacing
-from ..settings import Stored
+from ..registry import Stored
 from ..structures import Embeddings, StudyBatch, derived_seed
 from .itemclip import ItemCLIP
 from .vit import StudyEncoder, normalised, repeated, sine_grid

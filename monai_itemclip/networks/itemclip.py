@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..settings import Stored
+from ..registry import Stored
 from ..structures import Embeddings, Pairs, PairScores, StudyBatch
 from .cross_attention import CrossAttention, attention_weights
 from .estimator import TwoBranchEstimator

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..settings import Stored
+from ..registry import Stored
 from .blocks import Block, sine_code
 
 # The alphabet, the length and the defaults are those of the published models, so that their weights load.

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch.utils.serialization import config
 
-from .. import transforms  # noqa: F401  (a stored loader names its classes)
 from ..data.loader import StudyLoader
 from ..files import PathLike, replacing
-from ..settings import describe, rebuild
+from ..registry import describe, rebuild
 from .itemclip import ItemCLIP
 from .provenance import LearntScans
 

@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from ..settings import Stored
+from ..registry import Stored
 from .precision import at_least_float32
 
 _CACHED_TEXTS = 300_000  # 0.9 GB of the device's memory at a width of 768

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..settings import Stored
+from ..registry import Stored
 from ..structures import Embeddings, StudyBatch, derived_seed
 from .blocks import Block, Path, sine_code
 from .histograms import Atlas, histograms

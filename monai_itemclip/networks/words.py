@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..records import NORMAL_TEXT, Record
-from ..settings import Stored
+from ..registry import Stored
 from .vocabulary import Vocabulary, words
 
 

@@ -138,7 +138,7 @@ def ellipsoid_depth(offsets: Sequence[Array], radii: Iterable[float]) -> Array:
     squares = [offset * offset + 1e-6 for offset in offsets]
     level = np.sqrt(sum(squares))
     slope = np.sqrt(sum(square / float(radius) ** 2 for square, radius in zip(squares, radii, strict=True)))
-    return (1 - level) * level / slope
+    return np.asarray((1 - level) * level / slope)
 
 
 def blend(image: Array, share: Array, intensity: float | Array) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from .. import readers
 from ..readers.series import Unusable, remaining
 from ..records import SeriesSource
-from ..settings import Stored
+from ..registry import Stored
 
 Data = dict[Hashable, Any]
 

@@ -1,5 +1,6 @@
 """Parts that a model file can describe as plain data, and rebuild without running code from it."""
 
+import importlib
 import inspect
 from collections.abc import Mapping
 from typing import Any, Self
@@ -54,6 +55,8 @@ def rebuild(value: Any) -> Any:
     if "_part_" not in settings:
         return settings
     name = settings.pop("_part_")
+    for package in ("networks", "transforms", "data"):  # whose classes load on first use
+        getattr(importlib.import_module(f"{__package__}.{package}"), name, None)
     if name not in _PARTS:
         raise ValueError(f"this release has no part named {name!r}; upgrade monai_itemclip")
     return _PARTS[name](**settings)

@@ -1,0 +1,2 @@
+from .scoring import audit as audit
+from .writing import check_audit as check_audit, write_audit as write_audit
