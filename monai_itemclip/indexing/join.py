@@ -68,7 +68,7 @@ class _Finder:
         causes = {path: f"{path}: {reason}." for reason, paths in self.survey.skipped.files.items() for path in paths}
         causes |= {path: message for path, _, message in self.survey.damaged}
         scans = [
-            Scan({(): Stored([path])}, False, *self.survey.unused.get(path, ()), damage=cause)
+            Scan({(): Stored([path])}, False, *self.survey.unused.get(path, ("", "")), damage=cause)
             for path, cause in causes.items()
         ]
         finder = _Finder(scans, self.root, self.survey)
