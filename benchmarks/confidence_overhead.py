@@ -12,9 +12,9 @@ import time
 import torch
 
 from monai_itemclip import networks
+from monai_itemclip.confidence.alarms import groups
 from monai_itemclip.data import Ledger
 from monai_itemclip.handlers import Confidence
-from monai_itemclip.metrics.confidence import groups
 
 from . import training
 

@@ -10,8 +10,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_itemclip import auditing, data, load
-from monai_itemclip.auditing.writing import hung
 from monai_itemclip.cli import main
+from monai_itemclip.confidence.writing import hung
 from monai_itemclip.explain.views import edge_marks
 from monai_itemclip.handlers import Checkpointer
 from monai_itemclip.phantoms import write_phantoms

@@ -10,12 +10,12 @@ from hypothesis import given, settings, strategies as st
 from sklearn.metrics import roc_auc_score
 
 from monai_itemclip import losses
+from monai_itemclip.confidence.alarms import alarms, groups
+from monai_itemclip.confidence.ledger import tallied
 from monai_itemclip.data import CaptionSampler, Ledger, PairSampler, StepSampler, with_noise
-from monai_itemclip.data.ledger import tallied
 from monai_itemclip.engines import ItemTrainer, adamw
 from monai_itemclip.handlers import Confidence, Phases
 from monai_itemclip.losses.pair import pair_weights, reported_loss
-from monai_itemclip.metrics.confidence import alarms, groups
 from monai_itemclip.records import Record
 from monai_itemclip.reports import read_taxonomy
 

@@ -15,15 +15,15 @@ import monai_itemclip
 from experiments.runner import Table
 from monai_itemclip import networks
 from monai_itemclip.data import CaptionSampler, read_manifest, write_manifest
-from monai_itemclip.data.captions import soft_target
 from monai_itemclip.engines import ItemTrainer
 from monai_itemclip.losses import ContrastiveLoss, SemanticLoss, UltrasoundLoss
-from monai_itemclip.metrics import AttributeMetric
 from monai_itemclip.phantoms import write_phantoms
 from monai_itemclip.records import Record
 from monai_itemclip.reports import read_taxonomy
 from monai_itemclip.structures import Caption, PairScores
 from monai_itemclip.transforms import DiverseSamplingd, RandShortend
+from monai_itemclip.ultrasound.captions import soft_target
+from monai_itemclip.ultrasound.metric import AttributeMetric
 
 from . import tiny, tiny_ultrasound
 from .conftest import ROOT

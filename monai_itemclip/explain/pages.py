@@ -139,14 +139,17 @@ def _percent(probability: float) -> str:
 @functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.FileSystemLoader([_ASSETS, _ASSETS.parents[1]]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
     templates.filters |= {"percent": _percent, "score": lambda value: f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")}
     return templates
 
 
 def write_html(path: Path, name: str, script_name: str, /, **content: Any) -> None:
-    """A template of assets/ with one of its scripts, which is the only one that the page may run."""
+    """A template of assets/, or by its path in the package, with the one script of assets/ that the page may run."""
     script = (_ASSETS / f"{script_name}.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     with replacing(path, durable=False) as file:

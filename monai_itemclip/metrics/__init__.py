@@ -1,7 +1,6 @@
 """MONAI metrics for zero-shot evaluation, and the calibration that some of them need."""
 
 from .accuracy import BalancedAccuracyMetric, ExclusiveMetric
-from .attributes import AttributeMetric
 from .auroc import AUROCMetric, auroc, auroc_intervals, roc_curve
 from .calibration import Calibration, Fitted
 from .findings import MAMSMetric, MLLMetric
@@ -11,7 +10,6 @@ from .retrieval import RetrievalMetric
 
 __all__ = [
     "AUROCMetric",
-    "AttributeMetric",
     "BalancedAccuracyMetric",
     "Calibration",
     "ExclusiveMetric",

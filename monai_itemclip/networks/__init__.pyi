@@ -1,9 +1,9 @@
+from ..confidence.estimator import TwoBranchEstimator as TwoBranchEstimator
+from ..ultrasound.graph import GraphTextEncoder as GraphTextEncoder
 from .adapter import BackboneAdapter as BackboneAdapter
-from .attribute_graph import GraphTextEncoder as GraphTextEncoder
 from .classifier import Classifier as Classifier
 from .cross_attention import CrossAttention as CrossAttention
 from .dense import ImageEncoder as ImageEncoder
-from .estimator import TwoBranchEstimator as TwoBranchEstimator
 from .export import FixedPrompts as FixedPrompts
 from .frozen import FrozenEncoder as FrozenEncoder, with_feature_cache as with_feature_cache
 from .itemclip import ItemCLIP as ItemCLIP

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from ..registry import Stored
 from ..structures import Embeddings, Pairs, PairScores, StudyBatch
 from .cross_attention import CrossAttention, attention_weights
-from .estimator import TwoBranchEstimator
 from .precision import at_least_float32
 from .words import count_words
 
@@ -38,7 +37,7 @@ class ItemCLIP(Stored, nn.Module):
         attention: CrossAttention | None,
         log_scale: float = 2.65926,
         bias: float = -10.0,
-        estimator: TwoBranchEstimator | None = None,
+        estimator: nn.Module | None = None,
     ) -> None:
         super().__init__()
         sizes = {type(part).__name__: getattr(part, "embedding", None) for part in (vision, text, attention, estimator)}

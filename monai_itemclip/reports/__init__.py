@@ -1,9 +1,5 @@
 """From reports to findings. Free of torch."""
 
-from .columns import Columns
-from .itemizer import itemize
-from .studies import StudyReport, read_reports
-from .tagger import Tagger
-from .taxonomy import Taxonomy, read_taxonomy
+from ..exports import from_stub
 
-__all__ = ["Columns", "StudyReport", "Tagger", "Taxonomy", "itemize", "read_reports", "read_taxonomy"]
+__getattr__, __dir__, __all__ = from_stub(__name__, __file__)

@@ -13,14 +13,15 @@ import numpy as np
 from monai.data import MetaTensor
 
 from ..checking.contact_sheet import HEADING, study_strip
-from ..data import Ledger, StudyLoader, write_records
+from ..data import StudyLoader, write_records
 from ..distributed import rank
 from ..explain.pages import write_html
 from ..explain.views import edge_marks
 from ..files import PathLike, replacing, spreadsheet_text
-from ..metrics.confidence import DOUBTED, MIN_GROUP, alarms, groups
 from ..records import Record
 from ..transforms.study import like
+from .alarms import DOUBTED, MIN_GROUP, alarms, groups
+from .ledger import Ledger
 
 LIST, PAGE, MANIFEST = "confidence.csv", "audit.html", "confident.jsonl"
 _SHOWN_STUDIES, _SHOWN_GROUPS = 40, 100
@@ -65,7 +66,7 @@ def write_audit(
             shown[record.study] = record
     write_html(
         folder / PAGE,
-        "audit",
+        "confidence/audit",
         "index",
         title="Reports to check",
         doubted=DOUBTED,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ..registry import Stored
-from ..reports.tagger import Tagger
-from ..reports.taxonomy import Taxonomy
 from ..structures import Caption, derived_seed
+from .tagger import Tagger
+from .taxonomy import Taxonomy
 
 FIRST_GATE, MAX_GATE = 0.05, 0.2
 

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from tqdm import tqdm
 
-from ..data import Ledger, StudyDataset, study_batches
-from ..data.ledger import tallied
+from ..data import StudyDataset, study_batches
 from ..files import PathLike
 from ..model import Model
 from ..records import Record
+from .ledger import Ledger, tallied
 
 MIN_STUDIES = 10
 _COMPANY = 256  # studies that meet each other's findings, so that the work grows as the archive does

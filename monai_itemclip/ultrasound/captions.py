@@ -9,13 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.manifest import refuse
+from ..data.pairs import PairSampler
 from ..records import Record
-from ..reports.tagger import Tagger
-from ..reports.taxonomy import Taxonomy
 from ..structures import Caption, Pairs
 from ..transforms.sampling import joined
-from .manifest import refuse
-from .pairs import PairSampler
+from .tagger import Tagger
+from .taxonomy import Taxonomy
 
 
 def with_captions(records: Sequence[Record]) -> list[Record]:

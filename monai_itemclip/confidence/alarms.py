@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.ledger import BINS, Ledger
+from .ledger import BINS, Ledger
 
 DOUBTED, ALARM_SHARE = 0.3, 0.3
 MIN_GROUP = 10  # findings; with fewer, a couple of slips would raise the alarm

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from .lexicon import pattern
+from ..reports.lexicon import pattern
 from .taxonomy import Taxonomy, words
 
 Label = tuple[str, str]

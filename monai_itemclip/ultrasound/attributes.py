@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.captions import with_attributes
-from ..metrics import AttributeMetric
+from ..handlers.figures import Figures, defined
 from ..metrics.base import mean
 from ..records import Record
-from ..reports.taxonomy import Taxonomy
-from .figures import Figures, defined
+from .captions import with_attributes
+from .metric import AttributeMetric
+from .taxonomy import Taxonomy
 
 
 class Attributes(Figures):

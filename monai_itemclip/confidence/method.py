@@ -11,11 +11,11 @@ from ignite.engine import Events
 from monai.engines import IterationEvents
 from torch import Tensor, nn
 
-from ..data.ledger import Ledger, tallied
 from ..distributed import rank, summed
 from ..files import PathLike
-from ..metrics.confidence import Group, alarms, groups
 from ..structures import Pairs, PairScores, StudyBatch
+from .alarms import Group, alarms, groups
+from .ledger import Ledger, tallied
 
 _CHARTED = 20  # sources, and findings, in TensorBoard
 _LEAST_TRUST = 0.1  # of a report, so that a true one that was doubted can recover

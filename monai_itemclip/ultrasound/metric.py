@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .base import ScoreMetric, mean
+from ..metrics.base import ScoreMetric, mean
 
 
 class AttributeMetric(ScoreMetric):

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..networks.precision import at_least_float32
 from ..registry import Stored
-from .precision import at_least_float32
 
 
 class TwoBranchEstimator(Stored, nn.Module):
