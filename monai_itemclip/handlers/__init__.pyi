@@ -2,6 +2,7 @@ from ..confidence.method import Confidence as Confidence
 from ..confidence.phases import Phases as Phases
 from ..ultrasound.attributes import Attributes as Attributes
 from .calibration import calibrate as calibrate
+from .charts import Charts as Charts
 from .checkpointer import Checkpointer as Checkpointer, describe_run as describe_run
 from .findings import OwnFindings as OwnFindings, Retrieval as Retrieval
 from .localisation import Localisation as Localisation

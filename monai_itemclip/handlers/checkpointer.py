@@ -29,6 +29,7 @@ _FREE = {
     *("manifest", "prompts_file", "device", "workers", "token_budget", "recompute", "precision", "resume"),
     *("eval_batch_size", "log_interval", "checkpoint_interval", "timeout_minutes", "compile_layers", "packed_kernel"),
 }
+_WIRING = {"train", "validate", "run", "graph_text"}
 _SIGNALS: dict[int, str] = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "Ctrl-C"}
 _PACKAGES = ("monai_itemclip", "monai", "torch", "pytorch-ignite", "transformers", "numpy")
 
@@ -165,7 +166,11 @@ class Checkpointer:
             {**{name: value for name, value in run["config"].items() if name not in _FREE}, **run["data"]}
             for run in (self.run, other)
         )
-        if differing := sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name)):
+        names = ours.keys() | theirs.keys()
+        if len({run["config"].get("_meta_", {}).get("version") for run in (self.run, other)}) > 1:
+            # Another version of the bundle joins the same parts in another way.
+            names = {name for name in ours.keys() & theirs.keys() - _WIRING if not str(theirs[name]).startswith("$")}
+        if differing := sorted(name for name in names if ours.get(name) != theirs.get(name)):
             raise ValueError(
                 f"{place} holds a run with a different {', '.join(differing)}. Choose another output_dir, "
                 "or repeat that run's command to resume it; its run.json has the settings."
