@@ -1,18 +1,18 @@
 """A trained model, ready for questions."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import torch
-from monai.networks import eval_mode
 from torch import nn
 
 from .data import StudyLoader
+from .engines.inferer import ZeroShotInferer
+from .engines.scorer import Scorer
 from .files import PathLike
 from .metrics import Calibration
-from .metrics.base import finite
-from .networks import ItemCLIP, autocast, read_model, write_model
+from .networks import ItemCLIP, read_model, write_model
 
 if TYPE_CHECKING:
     from .explain import Explanation
@@ -34,19 +34,19 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.network.bias.device
 
-    @contextlib.contextmanager
-    def inference(self) -> Iterator[None]:
+    def scorer(self, texts: Sequence[str] = ()) -> Scorer:
+        """For any number of batches. Its scores have a column for each distinct text."""
+        return Scorer(self.network, ZeroShotInferer({text: [text] for text in texts}), self.precision)
+
+    def inference(self) -> AbstractContextManager[None]:
         """The mode and precision in which the network answers."""
-        with eval_mode(self.network), autocast(self.device, self.precision):
-            yield
+        return self.scorer().inference()
 
     def score(self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str]) -> dict[str, float]:
         """{prompt: TCSim}, from -1 to 1. `scan` is a file or a folder, or a list of them that make one study."""
         texts = checked_prompts(prompts)
-        batch = self.loader(scan).to(self.device)
-        with self.inference():
-            (scores,) = self.network.similarity(self.network.vision(batch), self.network.text(texts))
-        return dict(zip(texts, finite(scores).tolist(), strict=True))
+        _, (scores,) = self.scorer(texts)(self.loader(scan))
+        return dict(zip(texts, scores.tolist(), strict=True))
 
     def explain(
         self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str] | Mapping[str, Sequence[str]]
@@ -55,13 +55,12 @@ class Model(nn.Module):
 
         Given as {label: [prompt, ...]}, each label has the mean score and the mean heatmap of its prompts.
         """
-        from .engines import ZeroShotInferer  # here, so that scoring alone does not import the engines
-        from .explain import Explanation, with_scans
+        from .explain import Explanation, with_scans  # here, so that scoring alone does not import them
 
         ensembles = prompts if isinstance(prompts, Mapping) else {text: [text] for text in checked_prompts(prompts)}
         inferer = ZeroShotInferer({label: checked_prompts(ensembles[label]) for label in checked_prompts([*ensembles])})
-        study, calibration = with_scans(self.loader, scan), Calibration.from_notes(self.notes)
-        return Explanation(self.network, self.loader, study, inferer, calibration, self.precision)
+        scorer, calibration = Scorer(self.network, inferer, self.precision), Calibration.from_notes(self.notes)
+        return Explanation(scorer, self.loader, with_scans(self.loader, scan), calibration)
 
     def forward(self, scan: PathLike | Sequence[PathLike], prompts: str | Sequence[str]) -> dict[str, float]:
         return self.score(scan, prompts)

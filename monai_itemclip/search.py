@@ -11,14 +11,12 @@ import torch.nn.functional as F
 from tqdm import tqdm
 
 from .data import StudyDataset, read_manifest, study_batches
-from .data.manifest import refuse
+from .engines.scorer import Scored
 from .files import PathLike
-from .metrics.base import finite
 from .model import Model, checked_prompts
 from .readers.files import extension, format_of, without_clutter
 from .readers.series import Skipped
 from .records import Record, SeriesSource
-from .structures import Embeddings
 
 
 class Archive:
@@ -39,10 +37,9 @@ class Archive:
     def embed(self) -> tuple[list[str], np.ndarray]:
         """The ids, and the (studies, embedding) global vectors at length 1."""
         studies, vectors = [], []
-        with self.model.inference():
-            for names, embeddings in self._encoded():
-                studies += names
-                vectors.append(F.normalize(finite(embeddings.studies).float()).cpu().numpy())
+        for records, embeddings, _ in self._scored([]):
+            studies += [record.study for record in records]
+            vectors.append(F.normalize(embeddings.studies.float()).cpu().numpy())
         return studies, np.concatenate(vectors)
 
     def search(self, prompts: str | Sequence[str], top: int = 10) -> dict[str, list[tuple[str, float]]]:
@@ -50,24 +47,16 @@ class Archive:
         if top < 1:
             raise ValueError(f"expected top to be 1 or more, found {top}")
         best: dict[str, list[tuple[float, str]]] = {prompt: [] for prompt in checked_prompts(prompts)}
-        with self.model.inference():
-            texts = self.model.network.text(list(best))
-            for names, embeddings in self._encoded():
-                scores = finite(self.model.network.similarity(embeddings, texts)).T.tolist()
-                for heap, own in zip(best.values(), scores, strict=True):
-                    for match in zip(own, names, strict=True):
-                        (heapq.heappush if len(heap) < top else heapq.heappushpop)(heap, match)
+        for records, _, scores in self._scored(list(best)):
+            for heap, own in zip(best.values(), scores.T.tolist(), strict=True):
+                for score, record in zip(own, records, strict=True):
+                    (heapq.heappush if len(heap) < top else heapq.heappushpop)(heap, (score, record.study))
         return {prompt: [(study, score) for score, study in sorted(heap)[::-1]] for prompt, heap in best.items()}
 
-    def _encoded(self) -> Iterator[tuple[list[str], Embeddings]]:
-        self.unreadable = []
-        for batch in tqdm(self.batches, "Encoding", disable=None):
-            self.unreadable += batch.unreadable
-            if len(batch):
-                studies = [record.study for record in batch.records]
-                yield studies, self.model.network.vision(batch.to(self.model.device))
-        if len(self.unreadable) == len(self.records):
-            refuse([f"{record.where}: {reason}" for record, reason in self.unreadable])
+    def _scored(self, texts: Sequence[str]) -> Iterator[Scored]:
+        scorer = self.model.scorer(texts)
+        self.unreadable = scorer.unreadable
+        return scorer.run(tqdm(self.batches, "Encoding", disable=None))
 
 
 def _folder_records(folder: Path) -> list[Record]:

@@ -81,12 +81,15 @@ def write_records(path: PathLike, records: Iterable[Record]) -> None:
 
 
 def select(
-    records: Sequence[Record], split: str | Sequence[str], training: bool = False, missing_ok: bool = False
+    records: Sequence[Record], split: str | Sequence[str] | None, training: bool = False, missing_ok: bool = False
 ) -> list[Record]:
     """The studies of a split, of several, or of "all", once their files are found and they can be trained on.
 
     With `missing_ok`, a missing file is left for the evaluator, which lists it and finishes the other studies.
+    A `split` of None has no studies.
     """
+    if split is None:
+        return []
     splits = [split] if isinstance(split, str) else list(split)
     counts = Counter(record.split for record in records)
     if empty := [name for name in splits if name != "all" and not counts[name]]:
@@ -138,11 +141,15 @@ def label_prompts(path: PathLike, records: Sequence[Record]) -> dict[str, list[s
     return prompts
 
 
-def refuse(problems: Sequence[str], shown: int = 20) -> None:
+def refuse(problems: Sequence[str]) -> None:
     """Raise one error for all the problems, if there are any."""
     if problems:
-        more = [f"... and {len(problems) - shown} more"] if len(problems) > shown else []
-        raise ValueError("\n".join([*problems[:shown], *more]))
+        raise ValueError(listing(problems))
+
+
+def listing(lines: Sequence[str], shown: int = 20) -> str:
+    more = [f"... and {len(lines) - shown} more"] if len(lines) > shown else []
+    return "\n".join([*lines[:shown], *more])
 
 
 def _in_folder(path: PathLike, name: str) -> Path:

@@ -1,22 +1,21 @@
 """MONAI's evaluator, for packed studies and prompts."""
 
-import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedEvaluator
 
+from ..data.manifest import listing
 from ..distributed import gathered
-from ..networks import ItemCLIP, autocast
+from ..networks import ItemCLIP
 from ..networks.provenance import LearntScans
 from ..records import Record
 from ..structures import StudyBatch
 from .inferer import ZeroShotInferer
-
-_NAMED = 20  # studies in the closing message
+from .scorer import Scorer
 
 
 class StudyEvaluator(SupervisedEvaluator):
@@ -33,6 +32,8 @@ class StudyEvaluator(SupervisedEvaluator):
 
     With metrics, a study that the network has learnt from is left out, and listed in `state.left_out`. Only a strict
     evaluation keeps those of the "train" split, which was asked for knowingly; they are listed in `state.learnt`.
+
+    With no prompts or no studies it is not `active`, and `run` does nothing.
     """
 
     network: ItemCLIP
@@ -51,12 +52,17 @@ class StudyEvaluator(SupervisedEvaluator):
         handlers = kwargs.pop("val_handlers", None) or []
         # Decollating would deal a batch's ragged lists out to the wrong studies.
         super().__init__(torch.device(device), val_data_loader, network, inferer=inferer, decollate=False, **kwargs)
-        self.autocast, self.strict = autocast(device, precision), strict
+        self.scorer, self.strict = Scorer(network, inferer, precision), strict
+        self.inference = self.scorer.inference  # for a handler that asks the network more about a batch
+        studies = getattr(val_data_loader, "dataset", val_data_loader)  # of all ranks, so that they agree
+        self.active = bool(inferer.texts) and (not isinstance(studies, Sized) or len(studies) > 0)
         self.add_event_handler(Events.STARTED, self._start)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._gather)
         self._register_handlers(handlers)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        if not self.active:
+            return
         super().run(global_epoch)
         if left_out := [record.where for record in self.state.left_out]:
             heading = (
@@ -69,17 +75,10 @@ class StudyEvaluator(SupervisedEvaluator):
 
     @staticmethod
     def _report(heading: str, lines: list[str], fatal: bool) -> None:
-        more = [f"... and {len(lines) - _NAMED} more"] if len(lines) > _NAMED else []
-        message = "\n".join([heading, *lines[:_NAMED], *more])
+        message = f"{heading}\n{listing(lines)}"
         if fatal:
             raise ValueError(message)
         warnings.warn(message, stacklevel=3)
-
-    @contextlib.contextmanager
-    def inference(self) -> Iterator[None]:
-        """The network's mode and precision, for a handler that asks it more about a batch."""
-        with self.mode(self.network), self.autocast:
-            yield
 
     def skip(self, record: Record, reason: str) -> None:
         """List a study as unreadable: for a handler that cannot read one of its files, such as a mask."""
@@ -108,14 +107,7 @@ class StudyEvaluator(SupervisedEvaluator):
         batchdata = self._held_out(batchdata) if self.state.key_metric_name else batchdata
         self.state.scored += {(record.manifest, record.split) for record in batchdata.records} - {*self.state.scored}
         records, names = batchdata.records, self.inferer.labels
-        embeddings, scores = None, torch.empty(0, len(self.inferer.texts))
-        if records:
-            with self.inference():
-                embeddings = self.network.vision(batchdata.to(self.state.device, non_blocking=True))
-                scores = self.inferer.prompt_scores(embeddings, self.network).cpu()
-        for record, own in zip(records, scores, strict=True):
-            if not own.isfinite().all():
-                raise FloatingPointError(f"{record.where}: its scores are not finite; the model's weights are damaged")
+        embeddings, scores = self.scorer(batchdata) if records else (None, torch.empty(0, len(self.inferer.texts)))
         labels = torch.tensor([[record.labels.get(name, torch.nan) for name in names] for record in records])
         self.state.output = {
             "pred": self.inferer.by_label(scores.T).T,

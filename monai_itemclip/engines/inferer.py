@@ -39,8 +39,5 @@ class ZeroShotInferer(Inferer):
     def prompt_scores(self, embeddings: Embeddings, network: ItemCLIP) -> Tensor:
         return network.similarity(embeddings, self.vectors(network))
 
-    def scores(self, embeddings: Embeddings, network: ItemCLIP) -> Tensor:
-        return self.by_label(self.prompt_scores(embeddings, network).T).T
-
     def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> Tensor:
-        return self.scores(network.vision(inputs), network)
+        return self.by_label(self.prompt_scores(network.vision(inputs), network).T).T

@@ -1,6 +1,5 @@
 """One study's answers, and where each comes from."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.networks import eval_mode
 from torch import Tensor
 
 from ..data import StudyLoader
 from ..data.maps import Placement
-from ..engines import ZeroShotInferer
+from ..engines.scorer import Scorer
 from ..metrics import Calibration
-from ..metrics.base import finite
-from ..networks import ItemCLIP, autocast
 from ..structures import Embeddings, StudyBatch, StudyLayout
 from .dataset import ScannedLayout
 from .regions import Region, region_tokens
@@ -76,25 +72,20 @@ class Explanation(Mapping[str, list[MetaTensor]]):
 
     def __init__(
         self,
-        network: ItemCLIP,
+        scorer: Scorer,
         loader: StudyLoader,
         study: StudyBatch,
-        inferer: ZeroShotInferer,
         calibration: Calibration,
-        precision: str = "fp32",
         embeddings: Embeddings | None = None,
     ) -> None:
         (layout,) = study.studies
         if not isinstance(layout, ScannedLayout):
             raise ValueError("this study came without its scans; load it through a ScanDataset")
-        self.network, self.loader, self.inferer, self.precision = network, loader, inferer, precision
-        self.study, self.scans = study, layout.scans
-        with self._inference():
-            self.embeddings = embeddings or network.vision(study.to(network.bias.device))
-            (answer,) = network.attend(self.embeddings, inferer.vectors(network))
-        scores, maps = (inferer.by_label(values).float().cpu() for values in answer)
-        self.scores = dict(zip(inferer.labels, finite(scores).tolist(), strict=True))
-        self.maps = dict(zip(inferer.labels, maps, strict=True))
+        self.scorer, self.loader, self.study, self.scans = scorer, loader, study, layout.scans
+        self.embeddings = embeddings or scorer.encode(study)
+        scores, maps = scorer.maps(self.embeddings)
+        self.scores = dict(zip(scorer.inferer.labels, scores.tolist(), strict=True))
+        self.maps = dict(zip(self.scores, maps, strict=True))
         self._places = _Places(study, self.scans)
         findings = [self._finding(label, calibration) for label in self.scores]
         self.findings = sorted(findings, key=lambda finding: -finding.score)
@@ -157,9 +148,7 @@ class Explanation(Mapping[str, list[MetaTensor]]):
         falls = []
         for removed in (ranked[:count], *choices):
             rest = _only(self.study, ~torch.isin(self._places.of_token, removed))
-            with self._inference():
-                embeddings = self.network.vision(rest.to(self.network.bias.device))
-            falls.append(self.scores[label] - self._scores(embeddings)[label])
+            falls.append(self.scores[label] - self._scores(self.scorer.encode(rest))[label])
         return Deletion(count, falls[0], tuple(falls[1:]))
 
     def tokens_in(self, region: Region) -> Tensor:
@@ -175,17 +164,11 @@ class Explanation(Mapping[str, list[MetaTensor]]):
         return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
     def _scores(self, embeddings: Embeddings) -> dict[str, float]:
-        with self._inference():
-            (scores,) = self.inferer.scores(embeddings, self.network).tolist()
-        return dict(zip(self.inferer.labels, scores, strict=True))
-
-    @contextlib.contextmanager
-    def _inference(self) -> Iterator[None]:
-        with eval_mode(self.network), autocast(self.network.bias.device, self.precision):
-            yield
+        (scores,) = self.scorer.scores(embeddings)
+        return dict(zip(self.scores, self.scorer.inferer.by_label(scores).tolist(), strict=True))
 
     def _finding(self, label: str, calibration: Calibration) -> Finding:
-        prompts, score = tuple(self.inferer.prompts[label]), self.scores[label]
+        prompts, score = tuple(self.scorer.inferer.prompts[label]), self.scores[label]
         attention = self._places.means(self.maps[label])
         place = int(attention.where(self._places.on_scan, -1).argmax())
         series, voxel = int(self._places.scans[place]), tuple(self._places.voxels[place].tolist())

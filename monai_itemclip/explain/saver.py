@@ -11,6 +11,7 @@ from ignite.engine import Engine, Events
 
 from ..data import StudyLoader
 from ..distributed import gathered, rank
+from ..engines.scorer import Scorer
 from ..files import PathLike
 from ..handlers.figures import each_study
 from ..metrics import Calibration
@@ -31,6 +32,7 @@ class ExplanationSaver:
     Args:
         loader, notes: the model's.
         outputs: "heatmaps" writes everything, "pages" leaves out the heatmap files, and "scores" the pages too.
+        precision: by default the evaluator's.
         deletion, region: see `write_explanation`.
     """
 
@@ -40,7 +42,7 @@ class ExplanationSaver:
         loader: StudyLoader,
         notes: Mapping[str, Any],
         outputs: str = "heatmaps",
-        precision: str = "fp32",
+        precision: str | None = None,
         deletion: bool = False,
         region: Region | None = None,
     ) -> None:
@@ -77,20 +79,14 @@ class ExplanationSaver:
 
     def explain(self, engine: Any) -> None:
         output = engine.state.output
+        scorer = Scorer(engine.network, engine.inferer, self.precision or engine.scorer.precision)
         for number, record, embeddings in each_study(output):
             scores = dict(zip(engine.inferer.labels, output["pred"][number].tolist(), strict=True))
             self.studies.append((_folder_name(record), answer := {"study": record.study, "scores": scores}))
             if self.outputs == "scores":
                 continue
-            explanation = Explanation(
-                engine.network,
-                self.loader,
-                output["batch"][number : number + 1],
-                engine.inferer,
-                self.calibration,
-                self.precision,
-                embeddings,
-            )
+            study = output["batch"][number : number + 1]
+            explanation = Explanation(scorer, self.loader, study, self.calibration, embeddings)
             page = write_explanation(
                 explanation,
                 self.folder / _folder_name(record),

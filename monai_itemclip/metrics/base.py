@@ -58,13 +58,6 @@ class ScoreMetric(StudyMetric):
         return rows[:, 0], rows[:, 1]
 
 
-def finite(answers: Tensor) -> Tensor:
-    """A network's scores or vectors, checked: NaN would pass for a verdict of absent, and scramble a ranking."""
-    if not answers.isfinite().all():
-        raise ValueError("the answers are not finite, so the model's weights are damaged. Copy or train it again.")
-    return answers
-
-
 def mean(values: Iterable[float]) -> float:
     """Of the values that are defined; NaN if none is."""
     defined = [float(value) for value in values if not math.isnan(value)]
