@@ -4,6 +4,7 @@ import numpy as np
 
 from ..data import StudyDataset, study_batches
 from ..networks import ItemCLIP
+from ..networks.histograms import Atlas
 
 STUDIES = 512
 
@@ -11,6 +12,6 @@ STUDIES = 512
 def fit_atlas(network: ItemCLIP, dataset: StudyDataset, workers: int = 0) -> None:
     """On augmented studies from all over the data set. Every rank, and every start of a run, draws the same."""
     atlas = getattr(network.vision, "atlas", None)
-    if atlas is not None and not atlas.mean.any():  # a loaded model keeps the one that its weights were trained with
+    if isinstance(atlas, Atlas) and not atlas.mean.any():  # a loaded model keeps the one that it was trained with
         draws = [[(index, 0, draw)] for draw, index in enumerate(np.arange(STUDIES) * len(dataset) // STUDIES)]
         atlas.fit(study_batches(dataset, draws, workers=workers))
