@@ -4,8 +4,9 @@ import torch
 from hypothesis import given, strategies as st
 
 from monai_itemclip import data, transforms
+from monai_itemclip.data.texts import opposite_findings
 from monai_itemclip.phantoms import brain_mri, head_ct, ultrasound
-from monai_itemclip.reports.sides import holds_when_turned, opposite_findings, swap_sides
+from monai_itemclip.sides import holds_when_turned, swap_sides
 
 from .test_transforms import applied, volume
 

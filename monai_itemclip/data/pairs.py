@@ -10,8 +10,8 @@ from monai.engines import PrepareBatch
 
 from ..distributed import gathered, rank
 from ..records import NORMAL_TEXT, Record
-from ..reports.sides import opposite_findings
 from ..structures import Pairs, StudyBatch, derived_seed
+from .texts import opposite_findings
 
 
 class PairSampler(PrepareBatch):

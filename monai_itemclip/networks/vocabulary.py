@@ -9,7 +9,7 @@ from typing import Any
 
 from ..records import Record
 from ..reports.lexicon import Kind, kind_of
-from ..reports.sides import swap_sides
+from ..sides import swap_sides
 
 MIN_PATIENTS, MIN_PATIENTS_IF_PUBLIC = 20, 2
 

@@ -1,3 +1,4 @@
+from ..data.texts import DiverseSamplingd as DiverseSamplingd, RandShortend as RandShortend
 from .augmentation import (
     RandContrastd as RandContrastd,
     RandMirrord as RandMirrord,
@@ -12,5 +13,4 @@ from .intensity import (
     ScalePercentilesd as ScalePercentilesd,
     Windowd as Windowd,
 )
-from .sampling import DiverseSamplingd as DiverseSamplingd, RandShortend as RandShortend
 from .study import LoadStudyd as LoadStudyd, SelectSeriesd as SelectSeriesd, StackSeriesd as StackSeriesd

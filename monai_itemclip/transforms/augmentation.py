@@ -12,7 +12,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, RandomizableTransform
 
-from ..reports.sides import holds_when_turned, swap_sides
+from ..sides import holds_when_turned, swap_sides
 from .geometry import has_known_axes
 from .study import Data, like
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ..data.manifest import refuse
 from ..data.pairs import PairSampler
+from ..data.texts import joined
 from ..records import Record
 from ..structures import Caption, Pairs
-from ..transforms.sampling import joined
 from .tagger import Tagger
 from .taxonomy import Taxonomy
 

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from .lexicon import NEUTRAL, kinds_of
-
 _OTHER = {"left": "right", "right": "left", "lt": "rt", "rt": "lt"}
 # RT is also radiotherapy, so only "Rt" where a site's name must follow counts.
 _SIDE = re.compile(
@@ -102,17 +100,6 @@ def is_one_sided(report: Sequence[str]) -> bool:
     clauses = (clause for finding in report for clause in _CLAUSE.split(finding))
     found = {(_sections(clause) or frozenset()) - {"plain", "place"} for clause in clauses}
     return found in ({frozenset({"left"})}, {frozenset({"right"})})
-
-
-def opposite_findings(report: Sequence[str]) -> dict[str, str | None]:
-    """Each finding on the other side, if the whole report leaves that side empty.
-
-    Whatever a report puts on the other side, or on none, may be the same thing in other words.
-
-    >>> opposite_findings(["Left effusion."]), opposite_findings(["Left subdural haematoma.", "Right SDH."])
-    ({'Left effusion.': 'Right effusion.'}, {})
-    """
-    return {text: swap_sides(text) for text in report if not kinds_of(text) <= NEUTRAL} if is_one_sided(report) else {}
 
 
 def _other_side(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Random training texts from a study's findings."""
+"""Training texts made from a study's findings. They rest on the words of reports, which transforms/ does not know."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 
 from ..reports.lexicon import NEUTRAL, kinds_of, pattern
-from ..reports.sides import is_one_sided, swap_sides
-from .study import Data
+from ..sides import is_one_sided, swap_sides
+from ..transforms.study import Data
 
 _TAKES_BACK = pattern("no|not|none|nil|negative|absent|resolved|normal")
 
@@ -16,6 +16,17 @@ _TAKES_BACK = pattern("no|not|none|nil|negative|absent|resolved|normal")
 def joined(findings: Sequence[str]) -> str:
     """Findings as one text, a sentence each."""
     return " ".join(text if text.endswith((".", "!", "?")) else f"{text}." for text in findings)
+
+
+def opposite_findings(report: Sequence[str]) -> dict[str, str | None]:
+    """Each finding on the other side, if the whole report leaves that side empty.
+
+    Whatever a report puts on the other side, or on none, may be the same thing in other words.
+
+    >>> opposite_findings(["Left effusion."]), opposite_findings(["Left subdural haematoma.", "Right SDH."])
+    ({'Left effusion.': 'Right effusion.'}, {})
+    """
+    return {text: swap_sides(text) for text in report if not kinds_of(text) <= NEUTRAL} if is_one_sided(report) else {}
 
 
 def _unless_one_sided(texts: list[str], findings: Sequence[str]) -> list[str]:
