@@ -40,13 +40,14 @@ def gradients(method, bert, token_budget):
     if not isinstance(loss, ItemizedLoss):
         sampler = CaptionSampler(read_taxonomy(), network.attention is not None, max_findings=2, keep_probability=0.8)
         batch = tiny_ultrasound.random_batch(7)
-    trainer = ItemTrainer("cpu", 1, [None], network, optimizer, loss, token_budget, None, "fp32", prepare_batch=sampler)
-    ledger = Ledger(batch.records)
+    ledger, methods = Ledger(batch.records), []
     if method == "confidence":
         random = torch.Generator().manual_seed(0)
         ledger.weights, ledger.report = (torch.rand(len(x), generator=random).double() for x in (ledger.text, batch))
-        Confidence(ledger, warmup_epochs=-1, tolerance=0).attach(trainer)
-    terms = trainer.backward(trainer.prepare_batch(batch[start:stop])[0])
+        methods = [Confidence(ledger, warmup_epochs=-1, tolerance=0)]
+    settings = {"prepare_batch": sampler, "train_handlers": methods}
+    trainer = ItemTrainer("cpu", 1, [None], network, optimizer, loss, token_budget, None, "fp32", **settings)
+    terms = trainer.backward(trainer.prepare(batch[start:stop]))
     return {**terms, "tally": ledger.tally, **{name: parameter.grad for name, parameter in network.named_parameters()}}
 
 

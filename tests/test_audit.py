@@ -163,3 +163,15 @@ def test_confidence_combines_with_the_ultrasound_loss(itemized_weight, tmp_path)
     settings = {"bundle": "ultrasound", "image_shape": [1, 32, 32], "itemized_weight": itemized_weight}
     run = train(tmp_path, "run", "ultrasound_clip", "confidence", **settings)
     assert len({row["confidence"] for row in listed(run / "audit")}) > 14
+
+
+def test_one_entry_after_the_checkpointer_keeps_the_ledger_trains_by_it_and_writes_the_audit(folder, tmp_path):
+    entry = {"_target_": "monai_itemclip.handlers.Confidence", "tolerance": 0, "output_dir": "@output_dir"}
+    (tmp_path / "own.json").write_text(
+        json.dumps({"+train#handlers": [entry | {"manifest": "@manifest", "archive": "@records"}]})
+    )
+    settings = {name: value for name, value in SETTINGS.items() if not name.startswith("confidence")}
+    tiny.run_bundle("head_ct", "train", "small", tmp_path / "own", dataset_dir=folder, output_dir=tmp_path, **settings)
+    assert torch.equal(learned(tmp_path), learned(folder / "run"))
+    assert listed(tmp_path / "audit") == listed(folder / "run/audit")
+    assert list((tmp_path / "tensorboard").glob("*.confidence"))

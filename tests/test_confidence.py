@@ -96,16 +96,24 @@ def test_a_model_that_knows_nothing_raises_no_alarm():
     assert ledger.confidence.min() > 0.3 and ledger.weights.min() > 0.9
 
 
-def test_the_fitted_shares_tell_the_kind_of_noise_and_decide_whether_training_changes():
+def attached(ledger, epochs=6):
+    network, method = tiny.network(), Confidence(ledger)
+    ItemTrainer("cpu", epochs, [None], network, adamw(network, 0.1, 0), losses.ItemizedLoss(), train_handlers=[method])
+    return method
+
+
+def test_the_fitted_error_rates_tell_the_kind_of_noise_and_decide_whether_training_changes():
     true = archive()
     clean, swapped, added = (
         scored(true, reported)[0] for reported in (true, *(with_noise(true, k, 0.4) for k in ("swap", "false_finding")))
     )
-    assert clean.shares.sum() < 0.05 and swapped.shares[0] > 0.25 > added.shares[0] and added.shares[1] > 0.15
-    assert Confidence(clean).shares(5) is None and Confidence(swapped).shares(1) is None
+    assert clean.error_rates.sum() < 0.05
+    assert swapped.error_rates[0] > 0.25 > added.error_rates[0] and added.error_rates[1] > 0.15
+    assert attached(clean).draw_rates(5) is None and attached(swapped).draw_rates(1) is None
+    assert [attached(swapped, epochs=30).acts(done) for done in (5, 6)] == [False, True]
     right = np.array([old.findings == new.findings for old, new in zip(true, swapped.records, strict=True)])
-    shares = Confidence(swapped).shares(5)
-    assert shares[right].min() > 0.5 and 0 < np.median(shares[~right]) < 0.2
+    rates = attached(swapped).draw_rates(2)
+    assert rates[right].min() > 0.5 and 0 < np.median(rates[~right]) < 0.2
 
 
 def test_a_text_that_scores_low_on_every_scan_is_not_doubted():
@@ -116,14 +124,14 @@ def test_a_text_that_scores_low_on_every_scan_is_not_doubted():
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.floats(0.01, 100), min_size=2, max_size=60), st.integers(2, 9), st.integers(0, 99))
-def test_studies_are_drawn_by_their_shares_and_never_twice_in_a_batch(shares, batch_size, start):
-    sampler, shares = StepSampler(archive(len(shares)), batch_size, epochs=3), np.array(shares)
-    sampler.shares = lambda _: shares
+def test_studies_are_drawn_by_their_rates_and_never_twice_in_a_batch(rates, batch_size, start):
+    sampler, rates = StepSampler(archive(len(rates)), batch_size, epochs=3), np.array(rates)
+    sampler.draw_rates = lambda _: rates
     batches = list(sampler)
     assert len(batches) == sampler.epoch_length
     assert all(len({index for index, *_ in batch}) == len(batch) == sampler.batch_size for batch in batches)
-    visits = np.bincount([index for batch in batches for index, *_ in batch], minlength=len(shares))
-    if (due := shares * visits.sum() / shares.sum()).max() <= len(batches):
+    visits = np.bincount([index for batch in batches for index, *_ in batch], minlength=len(rates))
+    if (due := rates * visits.sum() / rates.sum()).max() <= len(batches):
         assert np.abs(visits - due).max() < 1 + 1e-9
     sampler.start = start % len(batches)
     assert list(sampler) == batches[sampler.start :]

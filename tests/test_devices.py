@@ -58,9 +58,9 @@ def test_a_step_keeps_its_tensors_on_the_device_and_reads_none_back(method, tmp_
     network, loss, sampler = METHODS[method](tmp_path)
     batch, network = tiny_ultrasound.random_batch(5), network.to("meta")
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
-    trainer = ItemTrainer("cpu", 1, [batch], network, optimizer, loss, 100, precision="fp32", prepare_batch=sampler)
-    trainer.state.device = torch.device("meta")
-    Confidence(Ledger(batch.records), warmup_epochs=-1, tolerance=0).attach(trainer)
+    handlers = [Confidence(Ledger(batch.records), warmup_epochs=-1, tolerance=0)]
+    settings = {"precision": "fp32", "prepare_batch": sampler, "train_handlers": handlers}
+    trainer = ItemTrainer("meta", 1, [batch], network, optimizer, loss, 100, **settings)
     with OneDevice():
         output = trainer._iteration(trainer, batch)
     assert all(value.is_meta for value in output.values())

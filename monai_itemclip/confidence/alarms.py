@@ -8,12 +8,13 @@ import numpy as np
 from .ledger import BINS, Ledger
 
 DOUBTED, ALARM_SHARE = 0.3, 0.3
+KINDS = ("overall", "source", "finding")
 MIN_GROUP = 10  # findings; with fewer, a couple of slips would raise the alarm
 
 
 @dataclass(frozen=True)
 class Group:
-    kind: str  # "overall", "source" or "finding"
+    kind: str  # one of KINDS
     name: str
     count: int
     mean: float

@@ -1,90 +1,115 @@
 """Training that leans on each report and each finding as far as it can be trusted."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from ignite.engine import Events
-from monai.engines import IterationEvents
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..distributed import rank, summed
+from ..engines.method import Method
+from ..engines.trainer import ItemTrainer
 from ..files import PathLike
+from ..records import Record
 from ..structures import Pairs, PairScores, StudyBatch
-from .alarms import Group, alarms, groups
+from .alarms import KINDS, Group, alarms, groups
 from .ledger import Ledger, tallied
+from .writing import check_audit, write_audit
 
 _CHARTED = 20  # sources, and findings, in TensorBoard
 _LEAST_TRUST = 0.1  # of a report, so that a true one that was doubted can recover
-# Of wrong reports and of false findings. The fitted shares run low, since a model learns wrong pairs in part.
+# Of wrong reports and of false findings. The fitted error rates run low, since a model learns wrong pairs in part.
 _MARGINS, _MOST_FALSE = (0.5, 1.5), 0.45
 
 
-class Confidence:
+class Confidence(Method):
     """Trains by the `ledger`, and adds each step's scores to it.
 
     Trusted studies are drawn more often, a doubted finding loses weight, and the loss allows for the chance that a
     statement is false. The scores are those that the loss needs anyway, and the ledger changes only between epochs.
-    So it costs no pass, and micro-batches, ranks and resuming change nothing. Attach it before the Checkpointer.
+    So it costs no pass, and micro-batches, ranks and resuming change nothing.
 
     Args:
-        warmup_epochs: those that train as usual, while the model learns what findings look like.
-        tolerance: an epoch also trains as usual if the fitted shares of wrong reports and findings add up to less.
-        log_dir: for TensorBoard.
+        ledger: by default, one of the records of the trainer's `StepSampler`.
+        warmup_epochs: those that train as usual, while the model learns what findings look like. By default a fifth
+            of all, and at least 2.
+        tolerance: an epoch also trains as usual if the ledger's two error rates add up to less.
+        log_dir, audit_dir: for TensorBoard, and for the audit at the end. By default both lie in `output_dir`.
+        manifest, archive: the file that the audit filters, and all its rows. Without them there is no audit.
     """
 
+    ledger: Ledger
+
     def __init__(
-        self, ledger: Ledger, warmup_epochs: int = 2, tolerance: float = 0.2, log_dir: PathLike | None = None
+        self,
+        ledger: Ledger | None = None,
+        warmup_epochs: int | None = None,
+        tolerance: float = 0.2,
+        log_dir: PathLike | None = None,
+        audit_dir: PathLike | None = None,
+        output_dir: PathLike | None = None,
+        manifest: PathLike | None = None,
+        archive: Sequence[Record] = (),
     ) -> None:
-        self.ledger, self.warmup_epochs, self.tolerance, self.log_dir = ledger, warmup_epochs, tolerance, log_dir
+        if output_dir is not None:
+            log_dir = log_dir or Path(str(output_dir), "tensorboard")
+            audit_dir = audit_dir or Path(str(output_dir), "audit")
+        if audit_dir and manifest and archive:
+            check_audit(audit_dir, manifest)
+        elif manifest or archive:
+            raise ValueError("the audit needs a manifest, its rows as archive, and an audit_dir or an output_dir")
+        self._ledger, self.warmup_epochs, self.tolerance, self.log_dir = ledger, warmup_epochs, tolerance, log_dir
+        self.audit_dir, self.manifest, self.archive = audit_dir, manifest, archive
         self._alarms: set[tuple[str, str]] = set()
 
-    def attach(self, trainer: Any) -> None:
-        self.state, self.pair_sampler = trainer.state, trainer.prepare_batch
-        self.ledger.to(trainer.state.device)
-        self._own_pairs = self.ledger.counts.clip(max=self.pair_sampler.max_findings).mean()
-        trainer.prepare_batch, trainer.remembered["confidence"] = self.prepare, self.ledger
-        if trainer.sampler is not None:
-            trainer.sampler.shares = self.shares
-        trainer.network.register_forward_hook(self.note)
-        trainer.add_event_handler(IterationEvents.LOSS_COMPLETED, self.end_step)
-        trainer.add_event_handler(Events.EPOCH_COMPLETED, self.end_epoch)
+    def attach(self, trainer: ItemTrainer) -> None:
+        super().attach(trainer)
+        if self._ledger is not None:
+            self.ledger = self._ledger
+        elif trainer.sampler is not None:
+            self.ledger = Ledger(trainer.sampler.records, trainer.prepare_batch.normal_text)
+        else:
+            raise ValueError("give Confidence a ledger, or the trainer a loader with a StepSampler")
+        self.ledger.tally = self.ledger.tally.to(trainer.state.device)
+        self._own_pairs = self.ledger.counts.clip(max=trainer.prepare_batch.max_findings).mean()
+
+    def remembered(self) -> dict[str, Any]:
+        return {"confidence": self.ledger}
 
     def acts(self, epochs_done: int) -> bool:
         """In an archive that looks clean, most of what is doubted is hard and true, and should be trained on."""
-        return epochs_done >= self.warmup_epochs and float(self.ledger.shares.sum()) >= self.tolerance
+        warmup = max(2, self.trainer.state.max_epochs // 5) if self.warmup_epochs is None else self.warmup_epochs
+        return epochs_done >= warmup and float(self.ledger.error_rates.sum()) >= self.tolerance
 
-    def shares(self, epochs_done: int) -> np.ndarray | None:
-        """How often each study is drawn, in proportion."""
+    def draw_rates(self, epochs_done: int) -> np.ndarray | None:
         return _LEAST_TRUST + self.ledger.report.numpy() ** 2 if self.acts(epochs_done) else None
 
-    def prepare(self, batchdata: StudyBatch, device: Any = None, non_blocking: bool = False) -> tuple[StudyBatch, None]:
-        ledger = self.ledger
-        for record in batchdata.records:
-            if len(ledger.texts(record)) != ledger.counts[ledger.study[ledger.first[record.study]]]:
+    def start_step(self, batch: StudyBatch) -> StudyBatch:
+        ledger, pairs = self.ledger, batch.pairs
+        for record in batch.records:
+            if len(ledger.texts(record)) != len(ledger.rows(record.study)):
                 raise ValueError(
                     f"{record.where}: augmentation changed the number of its findings, so their confidences cannot be "
                     "followed. With confidence on, leave DiverseSamplingd and the like out of the augmentation."
                 )
-        batch, _ = self.pair_sampler(batchdata, "cpu")
-        if batch.pairs.origin is None:
+        if pairs is None or pairs.origin is None:
             raise ValueError("confidence is kept for each finding; train with a sampler that draws findings")
-        numbers = torch.tensor([ledger.first[study] + place for study, place in batch.pairs.findings])
-        self._numbers = numbers.to(device, non_blocking=True)
+        numbers = torch.tensor([ledger.first[study] + place for study, place in pairs.findings])
+        self._numbers = numbers.to(ledger.tally.device, non_blocking=True)
         self._tally = ledger.tally.new_zeros(len(numbers), ledger.tally.shape[1])
-        if self.acts(self.state.epoch - 1):
-            batch = replace(batch, pairs=self._trusted(batch.pairs, numbers))
-        return batch.to(device, non_blocking), None
+        return replace(batch, pairs=self._trusted(pairs, numbers)) if self.acts(self.trainer.state.epoch - 1) else batch
 
     def _trusted(self, pairs: Pairs, numbers: Tensor) -> Pairs:
         assert pairs.origin is not None
         weights, studies = self.ledger.weights[numbers], self.ledger.study[numbers]
         rows = studies.unique_consecutive(return_inverse=True)[1]
         reports = self.ledger.report[studies[pairs.origin[:, 0]]].clamp(min=_LEAST_TRUST)
-        true = reports * (1 - (self.ledger.shares * torch.tensor(_MARGINS)).sum().clamp(max=_MOST_FALSE))
+        true = reports * (1 - (self.ledger.error_rates * torch.tensor(_MARGINS)).sum().clamp(max=_MOST_FALSE))
         # A text drawn without regard to the scan is among a study's own pairs with these odds.
         odds = self._own_pairs / max(1, pairs.batch_size - 1)
         return replace(
@@ -95,39 +120,40 @@ class Confidence:
             mixture=torch.stack([true, (1 - true) * odds], 1).log(),
         )
 
-    @torch.no_grad()
-    def note(self, network: nn.Module, inputs: Any, scores: PairScores) -> None:
-        """A forward hook. The trainer gives the network the batch and then the texts' vectors."""
+    def see(self, scores: PairScores, texts: Tensor) -> None:
         pairs = scores.pairs
         assert pairs.origin is not None
         cosines = scores.overall.gather(1, pairs.text) if scores.local is None else scores.local
         own = pairs.sign == 1
         own_texts = pairs.text.where(own, -1)[:, None, : pairs.max_findings]
         other = (pairs.sign == -1) & ~_from_own_report(pairs) & (pairs.text[..., None] != own_texts).all(2)
-        vectors = F.normalize(inputs[1], dim=1)[pairs.text]
-        with torch.autocast(vectors.device.type, enabled=False):
-            likeness = (vectors @ vectors[:, : pairs.max_findings].mT).masked_fill(own_texts < 0, -1).amax(2)
+        vectors = F.normalize(texts, dim=1)[pairs.text]
+        likeness = (vectors @ vectors[:, : pairs.max_findings].mT).masked_fill(own_texts < 0, -1).amax(2)
         added = tallied((scores.scale * cosines + scores.bias).sigmoid(), own, other, likeness)
         self._tally.index_add_(0, pairs.origin.flatten(), added.flatten(0, 1))
 
     def end_step(self) -> None:
         self.ledger.tally.index_add_(0, self._numbers, summed(self._tally))
 
-    def end_epoch(self, trainer: Any) -> None:
-        if trainer.state.epoch == 1 < trainer.state.max_epochs:
+    def end_epoch(self) -> None:
+        epoch, epochs = self.trainer.state.epoch, self.trainer.state.max_epochs
+        if epoch == 1 < epochs:
             self.ledger.tally.zero_()  # the model changes too much in its first epoch for two scores to be compared
         self.ledger.end_pass()
-        if trainer.sampler is not None:
-            trainer.sampler.start = trainer.state.iteration
         if rank() == 0:
             found = groups(self.ledger)
             if self.log_dir is not None:
-                self._chart(found, trainer.state.epoch)
+                self._chart(found, epoch)
             # Before half time, a model still doubts many findings that it goes on to learn.
-            for group in alarms(found) if 2 * trainer.state.epoch >= trainer.state.max_epochs else ():
+            for group in alarms(found) if 2 * epoch >= epochs else ():
                 if (group.kind, group.name) not in self._alarms:
                     self._alarms.add((group.kind, group.name))
-                    warnings.warn(f"epoch {trainer.state.epoch}: {group.alarm}", stacklevel=2)
+                    warnings.warn(f"epoch {epoch}: {group.alarm}", stacklevel=2)
+
+    def end_run(self) -> None:
+        if self.audit_dir and self.manifest:
+            batches: Any = self.trainer.data_loader
+            write_audit(self.audit_dir, self.ledger, batches.dataset.loader, self.archive, self.manifest)
 
     def _chart(self, found: list[Group], epoch: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -135,7 +161,7 @@ class Confidence:
         with SummaryWriter(str(self.log_dir), filename_suffix=".confidence") as writer:
             if self.ledger.seen.any():
                 writer.add_histogram("confidence", self.ledger.confidence[self.ledger.seen], epoch)
-            for kind in ("overall", "source", "finding"):
+            for kind in KINDS:
                 largest = sorted((group for group in found if group.kind == kind), key=lambda group: -group.count)
                 for group in largest[:_CHARTED]:
                     writer.add_scalar(f"doubted_{kind}/{group.name}", group.doubted, epoch)

@@ -20,7 +20,7 @@ from ..explain.views import edge_marks
 from ..files import PathLike, replacing, spreadsheet_text
 from ..records import Record
 from ..transforms.study import like
-from .alarms import DOUBTED, MIN_GROUP, alarms, groups
+from .alarms import DOUBTED, KINDS, MIN_GROUP, alarms, groups
 from .ledger import Ledger
 
 LIST, PAGE, MANIFEST = "confidence.csv", "audit.html", "confident.jsonl"
@@ -72,10 +72,7 @@ def write_audit(
         doubted=DOUBTED,
         least=MIN_GROUP,
         alarms=alarms(found),
-        groups={
-            kind: [group for group in found if group.kind == kind][:_SHOWN_GROUPS]
-            for kind in ("overall", "source", "finding")
-        },
+        groups={kind: [group for group in found if group.kind == kind][:_SHOWN_GROUPS] for kind in KINDS},
         history=ledger.history.tolist(),
         studies=[_study(record, ledger, loader) for record in shown.values()],
     )

@@ -31,8 +31,8 @@ class StepSampler(Sampler):
     its size; the studies that an epoch leaves over differ each time. Ranks get about equal numbers of tokens:
     as counted, for a study that the run has met, and otherwise as its number of series suggests.
 
-    Set `shares` to draw some studies more often: it is asked at each epoch, by the number of epochs before it. The
-    stream then ends with each epoch, so that nothing is read ahead by old shares, and `start` must be moved on.
+    `draw_rates`, if set, is asked at each epoch how often to draw each study; see `Method.draw_rates`. The stream
+    then ends with each epoch, so that nothing is read ahead by old rates. The trainer moves `start` on.
     """
 
     def __init__(self, records: Sequence[Record], batch_size: int, epochs: int, seed: int = 0) -> None:
@@ -44,7 +44,7 @@ class StepSampler(Sampler):
         self.records, self.batch_size, self.seed = records, min(batch_size, len(records)), seed
         self.epoch_length = len(records) // self.batch_size
         self.steps, self.start = epochs * self.epoch_length, 0
-        self.shares: Callable[[int], np.ndarray | None] | None = None
+        self.draw_rates: Callable[[int], np.ndarray | None] | None = None
         self._places = {record.study: index for index, record in enumerate(records)}
         self._series = np.array([len(record.series) for record in records])
         self._tokens, self._counted_at = np.zeros(len(records), np.int64), np.full(len(records), self.steps)
@@ -59,15 +59,17 @@ class StepSampler(Sampler):
                     if ranks() > 1:
                         chosen = chosen[dealt(self.sizes(chosen, step), ranks()) == rank()]
                     yield [(index, self.seed, step) for index in chosen.tolist()]
-            if self.shares is not None:
+            if self.draw_rates is not None:
                 return
 
     def _batches(self, epoch: int) -> np.ndarray:
         random, total = np.random.default_rng([self.seed, epoch]), self.epoch_length * self.batch_size
         order = random.permutation(len(self.records))
-        if self.shares is None or (shares := self.shares(epoch)) is None:
+        if self.draw_rates is None or (rates := self.draw_rates(epoch)) is None:
             return order[:total].reshape(self.epoch_length, -1)
-        visits = _capped(shares[order], total, self.epoch_length)
+        if rates.shape != order.shape or not (np.isfinite(rates).all() and rates.min() >= 0 and rates.any()):
+            raise ValueError(f"expected a draw rate of 0 or more for each of {len(order)} studies, found {rates}")
+        visits = _capped(rates[order], total, self.epoch_length)
         drawn = visits.cumsum().searchsorted(np.arange(total) + random.random(), "right").clip(max=len(order) - 1)
         # Dealt like cards, so that no batch holds a study twice.
         return random.permutation(order[drawn].reshape(-1, self.epoch_length).T)
@@ -89,9 +91,9 @@ class StepSampler(Sampler):
         self._tokens, self._counted_at = state["tokens"].numpy(), state["counted_at"].numpy()
 
 
-def _capped(shares: np.ndarray, total: int, most: int) -> np.ndarray:
-    """`total` divided in proportion to `shares`, but evened out as far as it takes for none to pass `most`."""
-    visits, even = shares * (total / shares.sum()), total / len(shares)
+def _capped(rates: np.ndarray, total: int, most: int) -> np.ndarray:
+    """`total` divided in proportion to `rates`, but evened out as far as it takes for none to pass `most`."""
+    visits, even = rates * (total / rates.sum()), total / len(rates)
     return visits if visits.max() <= most else even + (visits - even) * (most - even) / (visits.max() - even)
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents, SupervisedTrainer
+from monai.inferers import SimpleInferer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -21,9 +23,22 @@ from ..networks.provenance import LearntScans
 from ..networks.vocabulary import MIN_PATIENTS, words
 from ..networks.words import count_words
 from ..records import NORMAL_TEXT
-from ..structures import StudyBatch, derived_seed
+from ..structures import PairScores, StudyBatch, derived_seed
+from .method import Method
 
 MAX_UNREADABLE_SHARE, MAX_UNREADABLE_STUDIES = 0.01, 2  # whichever is more
+# Arguments of MONAI's that have no meaning in this step, and what to do instead.
+_REFUSED = {
+    "inferer": "the network scores whole studies against texts, so only a SimpleInferer fits",
+    "amp": "set precision, which is bfloat16 by default on a GPU that has it",
+    "amp_kwargs": "set precision",
+    "accumulation_steps": "it would add no negatives. Raise batch_size; token_budget sets the memory",
+    "compile": "set compile_layers, since batches differ in shape",
+    "compile_kwargs": "set compile_layers",
+    "decollate": "it would move findings to the wrong studies",
+    "iteration_update": "add a Method to train_handlers, or use MONAI's SupervisedTrainer",
+    "to_kwargs": "set precision",
+}
 
 
 class TooManyUnreadable(ValueError):
@@ -38,7 +53,9 @@ class ItemTrainer(SupervisedTrainer):
         max_gradient_norm: gradients are clipped to it; None leaves them.
         precision: "bf16", "fp32", or "auto" for bfloat16 on a GPU that has it.
         check_interval: steps between checks that all losses were finite. On a GPU each check waits for the device.
-        kwargs: `SupervisedTrainer`'s; `prepare_batch` must be a `PairSampler`.
+        epoch_length: by default, that of the loader's `StepSampler`.
+        train_handlers: any `Method` among them takes part in each step.
+        kwargs: `SupervisedTrainer`'s; `prepare_batch` must be a `PairSampler`. One that cannot be honoured is refused.
     """
 
     network: ItemCLIP
@@ -57,30 +74,61 @@ class ItemTrainer(SupervisedTrainer):
         max_gradient_norm: float | None = 1.0,
         precision: str = "auto",
         check_interval: int = 10,
+        epoch_length: int | None = None,
+        train_handlers: Sequence | None = None,
         **kwargs: Any,
     ) -> None:
+        _refuse_unused(kwargs)
         if not isinstance(loss_function, WeightedLoss):
             loss_function = WeightedLoss({type(loss_function).__name__: loss_function})
-        handlers = kwargs.pop("train_handlers", None) or []
-        kwargs.setdefault("prepare_batch", PairSampler())
-        super().__init__(
-            device, max_epochs, train_data_loader, network, optimizer, loss_function, decollate=False, **kwargs
-        )
-        self.token_budget, self.max_gradient_norm = token_budget, max_gradient_norm
-        self.autocast = autocast(device, precision)
         sampler = getattr(train_data_loader, "batch_sampler", None)
         self.sampler = sampler if isinstance(sampler, StepSampler) else None
         if self.sampler is not None:
-            self._count_words(self.sampler)
-        self.remembered: dict[str, Any] = {}  # what handlers want checkpointed, each with a state dict
+            epoch_length = epoch_length or self.sampler.epoch_length
+            if (steps := max_epochs * epoch_length) > self.sampler.steps:
+                raise ValueError(f"the run has {steps} steps and its sampler {self.sampler.steps}; set epochs on both")
+        defaults = {"prepare_batch": PairSampler(), "decollate": False, "non_blocking": True, "optim_set_to_none": True}
+        super().__init__(
+            device, max_epochs, train_data_loader, network, optimizer, loss_function, epoch_length, **defaults | kwargs
+        )
+        self.token_budget, self.max_gradient_norm = token_budget, max_gradient_norm
+        self.autocast = autocast(device, precision)
         self.unreadable: dict[str, str] = {}
         # Two wrappers, since the two sides go backward at different times.
         self._texts, self._studies = _synchronised(network.text), _synchronised(_StudySide(network, loss_function))
         self._unchecked: list[tuple[int, list[str], Tensor]] = []
         # Before the handlers, so that none of them can save broken weights.
         self.add_event_handler(Events.ITERATION_COMPLETED(every=check_interval) | Events.EPOCH_COMPLETED, self.check)
-        self._register_handlers(handlers)
-        self.add_event_handler(Events.GET_BATCH_STARTED, self._drop_batch)
+        self._join(train_handlers or ())
+        if self.sampler is not None:
+            self._count_words(self.sampler)
+            self.add_event_handler(Events.EPOCH_STARTED | Events.DATALOADER_STOP_ITERATION, self._seek, self.sampler)
+            # Only if need be, since workers then cannot read ahead into the next epoch.
+            if any(type(method).draw_rates is not Method.draw_rates for method in self.methods):
+                self.sampler.draw_rates = self._draw_rates
+
+    def _join(self, handlers: Sequence) -> None:
+        """Methods come first, so that the other handlers save what those have learnt in the epoch."""
+        self.methods = [handler for handler in handlers if isinstance(handler, Method)]
+        self.remembered: dict[str, Any] = {}
+        for method in self.methods:
+            method.attach(self)
+            if twice := self.remembered.keys() & method.remembered():
+                raise ValueError(f"two methods would save {min(twice)!r} in the checkpoint; list each method once")
+            self.remembered |= method.remembered()
+            self.add_event_handler(Events.EPOCH_COMPLETED, method.end_epoch)
+        for handler in handlers:
+            if not isinstance(handler, Method):
+                handler.attach(self)
+        for method in self.methods:
+            self.add_event_handler(Events.COMPLETED, method.end_run)
+
+    def _seek(self, sampler: StepSampler) -> None:
+        sampler.start = self.state.iteration
+
+    def _draw_rates(self, epochs_done: int) -> np.ndarray | None:
+        given = [rates for method in self.methods if (rates := method.draw_rates(epochs_done)) is not None]
+        return np.prod(given, 0) if given else None
 
     def _count_words(self, sampler: StepSampler) -> None:
         """Over all studies at once, so that every rank and every start of a run learns the same words."""
@@ -94,14 +142,11 @@ class ItemTrainer(SupervisedTrainer):
                     stacklevel=2,
                 )
 
-    def _drop_batch(self) -> None:
-        self.state.batch = None  # or the last batch is still held while the next is put together
-
     def _iteration(self, engine: Any, batchdata: Any) -> dict:
         studies = self._note_studies(batchdata)
-        batch, _ = self.prepare_batch(batchdata, self.state.device, True)
+        batch = self.prepare(batchdata)
         self.network.train()
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=self.optim_set_to_none)
         self.state.output = output = self.backward(batch)
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
 
@@ -114,7 +159,14 @@ class ItemTrainer(SupervisedTrainer):
             output |= {"gradient_norm": norm, "scale": self.network.log_scale.clamp_(0, MAX_LOG_SCALE).exp()}
         self._unchecked.append((self.state.iteration, studies, (output["loss"] + norm).isfinite()))
         self.fire_event(IterationEvents.MODEL_COMPLETED)
-        return output
+        return self.state.output  # which postprocessing may have replaced
+
+    def prepare(self, batchdata: StudyBatch) -> StudyBatch:
+        """The batch with its pairs, as the methods leave it, on the device."""
+        batch, _ = self.prepare_batch(batchdata, "cpu")
+        for method in self.methods:
+            batch = method.start_step(batch)
+        return batch.to(self.state.device, self.non_blocking)
 
     def backward(self, batch: StudyBatch) -> dict[str, Tensor]:
         """Add the whole batch's gradient to the network's, and return the loss and its terms.
@@ -142,9 +194,12 @@ class ItemTrainer(SupervisedTrainer):
         for part in parts:
             with contextlib.nullcontext() if part is parts[-1] or ranks() == 1 else self._studies.no_sync():
                 with self.autocast:
-                    values = self._studies(part, shared, studies)
+                    values, scores = self._studies(part, shared, studies)
                 (values[0] * ranks()).backward()  # DDP takes the mean over the ranks, and we need the sum
             totals += values.detach()
+            with torch.no_grad():
+                for method in self.methods if scores is not None else ():
+                    method.see(scores, shared)
         self.fire_event(IterationEvents.FORWARD_COMPLETED)
         self.fire_event(IterationEvents.LOSS_COMPLETED)
 
@@ -155,6 +210,8 @@ class ItemTrainer(SupervisedTrainer):
             for flags in self.network.text.buffers():
                 if flags.dtype == torch.bool:  # the words that a WordEncoder has met, on any rank
                     flags.copy_(summed(flags.int()))
+        for method in self.methods:
+            method.end_step()
         return dict(zip(["loss", *self.loss_function.terms], summed(totals), strict=True))
 
     def _study_vectors(self, parts: list[StudyBatch], texts: Tensor) -> Tensor | None:
@@ -216,7 +273,7 @@ class ItemTrainer(SupervisedTrainer):
 
 
 class _StudySide(nn.Module):
-    """The network without its text tower, and the loss: gives the total and then each term."""
+    """The network without its text tower, and the loss: gives the total and then each term, and the scores."""
 
     def __init__(self, network: ItemCLIP, loss: WeightedLoss) -> None:
         super().__init__()
@@ -224,11 +281,19 @@ class _StudySide(nn.Module):
         self.own = nn.ParameterList(parameter for parameter in network.parameters() if parameter not in text)
         self.scores, self.loss = network.__call__, loss
 
-    def forward(self, batch: StudyBatch, texts: Tensor, studies: Tensor | None) -> Tensor:
+    def forward(self, batch: StudyBatch, texts: Tensor, studies: Tensor | None) -> tuple[Tensor, PairScores | None]:
         if not len(batch):  # a rank without studies must still send DDP a gradient for each parameter
             nothing = torch.stack([values.sum() for values in (texts, *self.own)]).sum() * 0
-            return nothing.expand(1 + len(self.loss.terms))
-        return torch.stack(list(self.loss.itemized(self.scores(batch, texts, studies)).values()))
+            return nothing.expand(1 + len(self.loss.terms)), None
+        scores = self.scores(batch, texts, studies)
+        return torch.stack(list(self.loss.itemized(scores).values())), scores
+
+
+def _refuse_unused(given: dict[str, Any]) -> None:
+    for name, remedy in _REFUSED.items():
+        value = given.get(name)
+        if value and type(value) is not SimpleInferer and (name, value) != ("accumulation_steps", 1):
+            raise ValueError(f"ItemTrainer cannot honour {name}={value!r}: {remedy}")
 
 
 def _synchronised(side: nn.Module) -> Any:

@@ -45,8 +45,8 @@ def soft_target(labels: Tensor, similarity: Tensor, kinds: Tensor) -> Tensor:
     """
     membership = F.one_hot(kinds).to(similarity)
     hot = labels.to(similarity)
-    shares = hot / (hot @ membership).clamp(min=1)[:, kinds]
-    return (shares @ similarity @ shares.T / membership.shape[1]).fill_diagonal_(1)
+    spread = hot / (hot @ membership).clamp(min=1)[:, kinds]
+    return (spread @ similarity @ spread.T / membership.shape[1]).fill_diagonal_(1)
 
 
 class CaptionSampler(PairSampler):
