@@ -137,7 +137,13 @@ def test_sampled_texts_are_made_of_the_findings():
     assert {len(text) for text in texts} == {1, 2, 3} and all(len(set(text)) == len(text) for text in texts)
     assert {word for text in texts for word in text} == {"A.", "B.", "C.", "D.", "E."}
     assert any(text != sorted(text) for text in texts) and sampling({"findings": []})["findings"] == []
-    whole = ["Cyst at 3:00", "Left breast: cyst.", "Calcification: none."]
+    whole = [
+        "Cyst at 3:00",
+        "Left breast: cyst.",
+        "Calcification: none.",
+        "Cyst: excluded.",
+        "Skin thickening: ruled out.",
+    ]
     shortened = RandShortend(prob=1)({"findings": ["Skin thickening: 4 mm.", *whole]})
     assert shortened["findings"] == ["Skin thickening.", *whole]
 

@@ -6,11 +6,10 @@ from typing import Any
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
 
-from ..reports.lexicon import NEUTRAL, kinds_of, pattern
+from ..reports.lexicon import NEUTRAL, kinds_of
+from ..reports.negation import may_take_back
 from ..sides import is_one_sided, swap_sides
 from ..transforms.study import Data
-
-_TAKES_BACK = pattern("no|not|none|nil|negative|absent|resolved|normal")
 
 
 def joined(findings: Sequence[str]) -> str:
@@ -81,5 +80,5 @@ class RandShortend(RandomizableTransform, MapTransform):
 
     def _shortened(self, text: str) -> str:
         head, _, detail = text.partition(": ")
-        true_alone = swap_sides(detail) and not kinds_of(head) <= NEUTRAL and not _TAKES_BACK.search(detail.lower())
+        true_alone = swap_sides(detail) and not kinds_of(head) <= NEUTRAL and not may_take_back(detail.lower())
         return joined([head]) if true_alone and self.R.rand() < self.prob else text

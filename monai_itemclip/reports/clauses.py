@@ -4,17 +4,14 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from .cues import PLACE, VERB, Says, names_finding
-from .lexicon import FOCAL, NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
-from .phrases import CONTENT, Phrase, split_phrases
+from .cues import Says, names_finding
+from .lexicon import CUE, FOCAL, NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
+from .phrases import Phrase, split_phrases
 from .scope import drop_resolved, keep_attached, keep_ellipsis, spread_backward, spread_forward
 
 _EXCEPTION = pattern("except|apart from|aside from|other than|besides|exception|save for|only|despite")
 _UNPLACED = pattern(r"ascites|free (?:fluid|air|gas)|\w+megaly|\w*steatosis|gallstones?|cholelithiasis|fibroids?")
 _SIGNATURE = re.compile(r", (?:M\.?D|D\.?O|FRCR|MBBS|RDMS|PhD)\b|\b[Ss]igned\b|\bDr\b")
-_EXAMINATION = pattern("""ct|cta|mri?|mra|ultrasound|us|usg|sonogra\\w+|ultrasonogra\\w+|doppler|duplex|radiograph
-    |x-?ray
-    |mammogra\\w+|exam(?:ination|ined)?|study|scan|images|sections?|window|as far as|sequences?|contrast|evaluat\\w+""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +33,7 @@ def site_of(text: str) -> str:
             run.pop()
         site = " ".join(run)
         if kinds_of(site) & {Kind.SIDE, Kind.ORGAN} and (
-            word == "." or kind in (Kind.PLAIN, Kind.NUMBER) or VERB.fullmatch(word.lower())
+            word == "." or kind in (Kind.PLAIN, Kind.NUMBER) or CUE.verb.fullmatch(word.lower())
         ):
             return site
         run = []
@@ -63,8 +60,8 @@ def _with_site(text: str, first: Phrase, dropped: list[Phrase]) -> str:
     if sides_of(text):  # "the right ICA is patent and the left is occluded"
         organ = " ".join(word for word in site.split() if not sides_of(word))
         return f"{organ}: {text}" if organ and not organs and sides_of(site) else text
-    bound = _EXCEPTION.search(first.link) or first.link in ("with", ", with") or VERB.match(first.lower)
-    follows = first.link.strip(",;") or FOCAL.search(first.lower) or first.lower.endswith(("ed", "ic", "ed.", "ic."))
+    bound = _EXCEPTION.search(first.link) or first.link in ("with", ", with") or first.opens_with(CUE.verb)
+    follows = first.link.strip(",;") or first.has(FOCAL) or first.lower.endswith(("ed", "ic", "ed.", "ic."))
     same_organ = sides_of(site) and (bound or organs <= set(words_of(site))) and not organs & UNSIDED
     return f"{site}: {text}" if (same_organ if organs else bound or follows) else text
 
@@ -101,10 +98,7 @@ def read_sentence(sentence: str, *, advice: bool = False) -> Reading:
     if all(phrase.says is Says.FINDING for phrase in phrases):
         return Reading(sentence, reassures)
     first = next(place for place, phrase in enumerate(phrases) if phrase.says is Says.FINDING)
-    if (
-        all(phrase.idle and not SIZE.search(phrase.lower) for phrase in phrases if phrase.says is Says.FINDING)
-        and not stated
-    ):
+    if all(phrase.idle and not phrase.has(SIZE) for phrase in phrases if phrase.says is Says.FINDING) and not stated:
         return Reading("", reassures)  # what is left of a list of places
     return Reading(_with_site(_join(phrases), phrases[first], phrases[:first]), reassures)
 
@@ -116,7 +110,7 @@ def _reassures(phrase: Phrase) -> bool:
         )
         named = (
             Kind.FINDING in phrase.kinds
-            or CONTENT.search(phrase.lower)
+            or phrase.has(CUE.content)
             or re.search(r"finding|process|patholog", phrase.lower)
         )
         return bool(named and not relative)
@@ -129,11 +123,11 @@ def _is_filler(phrase: Phrase) -> bool:
     """Whether a phrase only frames others: "in the lung window", "CT head"."""
     if (
         not phrase.kinds <= NEUTRAL
-        or (not phrase.idle and not SIZE.search(phrase.lower))
-        or (SIZE.search(phrase.lower) and not re.search(r"slice|section|images", phrase.lower))
+        or (not phrase.idle and not phrase.has(SIZE))
+        or (phrase.has(SIZE) and not re.search(r"slice|section|images", phrase.lower))
     ):
         return False
-    framing = _EXAMINATION.search(phrase.lower) or PLACE.match(phrase.lower)
+    framing = phrase.has(CUE.examination) or phrase.opens_with(CUE.place)
     return bool(
         framing
         or (phrase.kinds <= {Kind.PLAIN, Kind.NUMBER} and not re.search(r"rads|%|rate|\d", phrase.lower))

@@ -8,23 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from .lexicon import NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
+from .lexicon import CUE, NEUTRAL, SECTIONS, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
 
-_SECTIONS = {
-    "findings": r"(?:imaging |ct |mri? |ultrasound |sonographic )?findings?|report|description|observations?|results?",
-    "impression": r"(?:final |overall )?(?:impressions?|conclusions?|assessment)|opinion|summary|interpretation"
-    r"|comments?|findings? ?(?:/|and|&) ?impressions?|impressions? ?(?:/|and|&) ?(?:recommendations?|plan)",
-    "addendum": r"addendum|(?:other|additional|incidental) findings?|other|miscellaneous|note",
-    "advice": r"recommendations?|advice|plan|management|follow[- ]?up",
-    "title": r"exam(?:ination)?(?: type)?|study|procedure|modality|title",
-    "preamble": r"(?:clinical |relevant |past medical |medical |patient )?(?:history|indications?|hx)|clinical"
-    r"|clinical (?:information|info|details|data|question|notes?|diagnosis|summary|findings|statement)"
-    r"|reason for (?:the |this )?(?:exam(?:ination)?|study|request|referral)|(?:referral|pre-?) ?diagnosis|symptoms"
-    r"|techniques?|technical (?:details|factors)|protocol|sequences|contrast|(?:radiation )?dose|dlp|ctdi(?:vol)?"
-    r"|comparisons?(?: stud(?:y|ies))?|priors?|patient(?: name| id)?|name|mrn|dob|date(?: of \w+)?|age|sex|lmp"
-    r"|accession(?: number| no)?|(?:referring|ordering) \w+|radiologist|(?:signed|dictated|reported) by|notification",
-}
-_NAMES = "|".join(f"(?P<{name}>{names})" for name, names in _SECTIONS.items())
+_NAMES = "|".join(f"(?P<{name}>{names})" for name, names in SECTIONS.items())
 _SECTION = re.compile(rf"(?:{_NAMES})(?: ?\(s\))?(?: ?:| - |\.?$)[ :-]*", re.IGNORECASE)
 _CAPITAL_SECTION = re.compile(r"\b(FINDINGS|IMPRESSION|CONCLUSION|TECHNIQUE|COMPARISON) (?=[A-Z][a-z]|\d[.)])")
 _INLINE_HEADING = re.compile(
@@ -62,11 +48,6 @@ _UNIT_STOP = re.compile(
 _ORDINAL = re.compile(
     r"(?<=\d)\.,? (?!no )[a-z]|(?<=\d)\.,? \d\d?\.[ ,]"
 )  # "the left 2. rib", as translations write it
-_DANGLING = pattern("""a|an|the|of|in|on|at|to|by|for|from|with|within|without|and|or|nor|but|is|are|was|were|be|no|not
-    |any|than|as|measur(?:es|ing)|shows?|has|have|small|large|mild|acute|cannot|which|there""")
-_OBSERVED = pattern(
-    r"there (?:is|are)|(?:is|are) (?:seen|noted|identified|observed|present)|normal|unremarkable|shows?"
-)
 _MAY_TELL = pattern("comparisons?|contrast|priors?")  # headings that, among the findings, are followed by more
 _SUBHEADING = re.compile(r"([A-Za-z][A-Za-z ,/&()'-]{0,60}?) ?(?::(?!\d\d\b)| [-\u2013] |$)[ :-]*")
 
@@ -114,7 +95,7 @@ def _continues(run: list[str], line: str, width: int) -> bool:
         return bool(_ABBREVIATION.search(above[-12:]))
     if len(run) == 1 and _subheading(above)[0] and not _subheading(above)[1] and not line[0].islower():
         return False
-    dangling = above[-1] in ",(-/" or bool(_DANGLING.fullmatch(words[-1]))
+    dangling = above[-1] in ",(-/" or bool(CUE.dangling.fullmatch(words[-1]))
     if _BULLET.match(line) or (":" in line and _subheading(line)[0]):
         return dangling and line[0].isdigit()
     if dangling or line[0] == "(" or (kind_of(words[-1]) is Kind.SIDE and not line[:2].istitle()):
@@ -267,7 +248,7 @@ def split_report(text: str) -> Iterator[Sentence]:
 
 def _ends_preamble(text: str, place: int, last_line: bool) -> bool:
     lower = text.lower()
-    observed = _OBSERVED.search(lower) or SIZE.search(lower)
+    observed = CUE.observed.search(lower) or SIZE.search(lower)
     return bool(place == 0 or observed or (last_line and not kinds_of(text) <= NEUTRAL))
 
 

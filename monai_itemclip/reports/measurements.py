@@ -2,27 +2,9 @@
 
 import re
 
-from .lexicon import NEUTRAL, kinds_of, pattern
+from .lexicon import NEUTRAL, WORDS, kinds_of, pattern
 
-# Round adult ranges for the longest dimension, in millimetres. They only decide that a number is not worth an
-# item; one outside them, or of anything else, is kept. The first match applies.
-_USUAL = [
-    (pattern(names), low, high)
-    for names, low, high in [
-        (r"gall ?bladder\W+wall", 0, 3),
-        ("wall|cortex|cortical|parenchymal?|pelvis|artery|vein|ureter", 0, -1),
-        ("cbd|common (?:bile )?duct", 0, 6),
-        ("kidneys?", 90, 130),
-        ("spleen", 60, 120),
-        ("liver", 100, 160),
-        ("isthmus", 1, 5),
-        ("thyroid", 35, 60),
-        ("uterus", 50, 90),
-        ("ovary|ovaries", 15, 40),
-        ("testis|testes|testicles?", 30, 50),
-        ("aorta", 10, 29),
-    ]
-]
+_USUAL = [(pattern(names), limits) for names, limits in WORDS["usual_sizes"].items()]
 _LENGTHS = re.compile(
     r"(?<![\d.,])((?:\d{1,4}(?:[.,]\d{1,2})? ?[x\u00d7] ?){0,2}\d{1,4}(?:[.,]\d{1,2})?) ?(mm|cm)\b(?!/)"
 )
@@ -55,7 +37,7 @@ def is_usual(text: str) -> bool | None:
         max(float(number.replace(",", ".")) for number in re.findall(r"[\d.,]+", numbers)) * (10 if unit == "cm" else 1)
         for numbers, unit in _LENGTHS.findall(text)
     ]
-    for names, low, high in _USUAL:
+    for names, limits in _USUAL:
         if lengths and names.search(text):
-            return all(low <= length <= high for length in lengths) if high > 0 else None
+            return all(limits[0] <= length <= limits[1] for length in lengths) if limits else None
     return None

@@ -3,34 +3,25 @@
 import re
 from dataclasses import dataclass
 
-from .cues import VERB, Says, judge
-from .lexicon import NEUTRAL, SITE, SIZE, Kind, kind_of, kinds_of, pattern
+from .cues import Says, judge
+from .lexicon import CUE, NEUTRAL, SITE, SIZE, Kind, is_abnormal, kind_of, kinds_of, pattern
 
-_TURNS = """but|however|although|though|yet|whereas|while|except(?: for)?|apart from|aside from|other than|besides
-    |with the exception of|save for|only|despite|otherwise"""
-TURN = pattern(_TURNS)
 _JOINT = re.compile(
     r"(?=[ ,;:()\u2014]|\b[a-z])(?:(?<!\d),|,(?!\d)|[;()]|:(?= )| [-\u2013\u2014]+ (?!\d+ ?[mc]m)|\u2014| / |"
-    + pattern(rf"""{_TURNS}|and(?!/or)|as well as|(?:for )?which|so|therefore|(?=with)
+    + pattern(rf"""{CUE.turn.pattern}|and(?!/or)|as well as|(?:for )?which|so|therefore|(?=with)
         (?<!consistent )(?<!compatible )(?<!keeping )(?<!compared )(?<!comparison )(?<!together )(?<!correlate )
         (?<!correlation )(?<!discussed )(?<!presents )(?<!presenting )(?<!presented )(?<!evaluated )with""").pattern
     + r"|(?<= )(?=(?:without|w/o|there (?:is|are|was|were)|recommend|suggest follow) ))",
     re.IGNORECASE,
 )
-_QUALIFIER = r"""small|tiny|mild|mildly|moderate|severe|minimal|slight|trace|marked|extensive|old|chronic|stable
-    |unchanged|persistent|known|multiple|several|few|some|scattered|probable|possible|likely|incidental|residual|a|an"""
-# How a new assertion starts, where a list of things denied would go on with a bare noun.
-ASSERTS = pattern(rf"{_QUALIFIER}|the|there|this|it|left|right|lt|rt|bilateral|just|again|now|still|\d+")
-_RUN_ON = re.compile(
-    r"([a-z]+) (?=" + pattern(rf"{_QUALIFIER}|large|\d[\d.]* ?[mc]m|(?:left|right) [a-z]+ [a-z]+").pattern + " [a-z])"
-)
+_STARTS_ANEW = pattern(rf"{CUE.qualifier.pattern}|large|\d[\d.]* ?[mc]m|(?:left|right) [a-z]+ [a-z]+")
+_RUN_ON = re.compile(f"([a-z]+) (?={_STARTS_ANEW.pattern} [a-z])")
 _NOUN = re.compile(r"(?<!ed)(?<!ic)(?<!al)(?<!ve)(?<!ar)(?<!ng)(?<!nt)(?<!se)(?<!us)$")
 _ANSWER = re.compile(r"(?:no|none|nil|negative|absent|not)(?: (?:seen|present|identified|detected|noted))?\.?")
 _FRAME = pattern(r"evaluated|examined|as far as|included|entering|compared|when")
 _PROPERTY = pattern(r"(?:the )?(?:size|number|shape|appearance|extent|morphology|volume|dimension|signal|density)s?")
 _COURSE_OF = re.compile(rf"\b(?:no|without) .*\b(?:change|difference|increase|decrease).*{_PROPERTY.pattern}$")
 OR = pattern("or|nor")
-CONTENT = pattern("fluid|air|gas|blood|nodes?|enhancement|enhancing|follicles?|changes?|glass|fatty|absent")
 
 
 @dataclass(slots=True)
@@ -40,6 +31,12 @@ class Phrase:
     lower: str
     says: Says
     kinds: frozenset[Kind]
+
+    def has(self, cue: re.Pattern[str]) -> bool:
+        return cue.search(self.lower) is not None
+
+    def opens_with(self, cue: re.Pattern[str]) -> bool:
+        return cue.match(self.lower) is not None
 
     @property
     def link(self) -> str:
@@ -84,7 +81,7 @@ def _completes(before: Phrase, link: str, text: str) -> bool:
         return False
     if link in (":", "-", "\u2013"):
         return bool(_ANSWER.fullmatch(text))
-    return link in (",", "and", ", and") and bool(_COURSE_OF.search(before.lower) and _PROPERTY.match(text))
+    return link in (",", "and", ", and") and bool(before.has(_COURSE_OF) and _PROPERTY.match(text))
 
 
 def _split_run_on(text: str) -> list[str]:
@@ -95,6 +92,6 @@ def _split_run_on(text: str) -> list[str]:
             noun = kind_of(match[1]) is Kind.FINDING and (
                 _NOUN.search(match[1]) or match[1] in ("hydrocephalus", "disease", "thrombus")
             )
-            if (noun or VERB.fullmatch(match[1])) and Kind.FINDING in kinds_of(lower[match.end() : match.end() + 200]):
+            if (noun or CUE.verb.fullmatch(match[1])) and is_abnormal(lower[match.end() : match.end() + 200]):
                 return [text[: match.end() - 1], text[match.end() :]]
     return [text]

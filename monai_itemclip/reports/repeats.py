@@ -3,45 +3,16 @@
 import re
 from dataclasses import dataclass
 
-from .lexicon import SITE, Kind, kind_of, pattern, sides_of, vocabulary, words_of
+from .lexicon import SITE, WORDS, Kind, kind_of, pattern, sides_of, vocabulary, words_of
 
 _COMPARED = 100  # findings that an impression is held against, which keeps the time linear
 
-_SYNONYMS = """kidney renal, liver hepatic, spleen splenic, ovary ovarian ovaries, uterus uterine, pleura pleural,
-    lung pulmonary, cerebellum cerebellar, thalamus thalamic, pons pontine, pancreas pancreatic, axilla axillary,
-    aorta aortic, testis testicle testicular, stone calculus calculi, base basal basilar, apex apical,
-    artery arterial, vein venous, hematoma haematoma, hemorrhage haemorrhage, edema oedema, tumor tumour,
-    infarct infarction, thrombus thrombosis, enlarged enlargement, dilated dilatation dilation,
-    thickened thickening, occluded occlusion, ischemic ischaemic, fracture fractured"""
-_SAME = {word: group[0] for group in map(str.split, _SYNONYMS.split(",")) for word in group}
-_PHRASES = [
-    (pattern(names), same)
-    for names, same in [
-        ("cholelithiasis|gallstones?", "gallbladder stone"),
-        ("(upper|middle|lower) lobes?", r"\1 lung"),
-        ("nephrolithiasis", "kidney stone"),
-        ("middle cerebral artery", "mca"),
-        ("internal carotid artery", "ica"),
-        ("hepatomegaly", "liver enlarged"),
-        ("splenomegaly", "spleen enlarged"),
-        ("cardiomegaly", "heart enlarged"),
-    ]
-]
-_EMPTY = vocabulary("""sided side lobe region area gland described above again
-    incidental known territory""")
-_MEANT = vocabulary("no not without rads single")  # plain words that do change a finding
-# Two lesions differ by one of these, so where both texts choose from a group they must choose alike.
-_GRADES = [
-    vocabulary(group) for group in ("acute subacute chronic old", "tiny small large", "minimal mild moderate severe")
-]
-_CONTRASTS = [
-    vocabulary("upper middle mid lower superior inferior apex base"),
-    vocabulary("anterior posterior"),
-    vocabulary("medial lateral inner outer"),
-    vocabulary("frontal parietal temporal occipital cerebellum"),
-    vocabulary("proximal distal"),
-    *_GRADES,
-]
+_LISTS = WORDS["repeats"]
+_SAME = {word: group[0] for group in map(str.split, _LISTS["synonyms"]) for word in group}
+_PHRASES = [(pattern(names), same) for names, same in _LISTS["phrases"].items()]
+_EMPTY, _MEANT = vocabulary(_LISTS["idle"]), vocabulary(_LISTS["meant"])
+_GRADES = list(map(vocabulary, _LISTS["grades"]))
+_CONTRASTS = [*map(vocabulary, _LISTS["places"]), *_GRADES]
 _MODIFIERS = vocabulary("stable unchanged simple benign").union(*_GRADES)
 _DIAGNOSIS = pattern("""(?:most |highly )?(?:consistent with|compatible with|in keeping with|suspicious|suggestive of
     |concerning for|likely|probably|possibly|representing|(?:bi|ti)-?rads)""")

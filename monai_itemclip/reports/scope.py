@@ -4,13 +4,44 @@ import re
 from functools import partial
 from itertools import pairwise, takewhile
 
-from .cues import COPULA, PLACE, VERB, Says, judge
-from .lexicon import NEUTRAL, SITE, SIZE, Kind, kinds_of, pattern, sides_of, words_of
-from .phrases import ASSERTS, CONTENT, OR, TURN, Phrase
+from .cues import Says, judge
+from .lexicon import CUE, NEUTRAL, SITE, SIZE, Kind, kinds_of, pattern, sides_of, words_of
+from .negation import Form, covered, find_negation
+from .phrases import OR, Phrase, split_phrases
 
 _DROPPED_WITH_NEIGHBOURS = {Says.NORMAL, Says.DESCRIPTION, Says.ADVICE, Says.ASIDE, Says.DENIAL, Says.ABSENCE}
+_REACHES = {Form.DENIAL: Says.DENIAL, Form.LACK: Says.DENIAL, Form.ABSENCE: Says.ABSENCE, Form.RESOLVED: Says.ABSENCE}
 _OTHER_SIDE = pattern("(?:is |it is )?(?:(none|not)|present|persists?|remains?|seen) (?:on|in) the (?:left|right)")
 _GONE = pattern(r"(?:is|are|was|were) (?:no longer|not) (?:seen|observed|detected) (?:in|on) (?:the current|this)")
+
+
+def denied_spans(sentence: str) -> list[range]:
+    """The characters of a lower-case sentence that it denies, even where that is a finding ("no flow")."""
+    if not CUE.negating.search(sentence):
+        return []
+    phrases, own = split_phrases(sentence), {}
+    for place, phrase in enumerate(phrases):
+        phrase.says = Says.NOTHING_YET
+        if negation := find_negation(phrase.lower):
+            own[place] = range(0) if phrase.has(CUE.hedge) else covered(negation)
+            phrase.says = _REACHES.get(negation.form, Says.FINDING) if own[place] else Says.FINDING
+    spread_forward(phrases)
+    followers, closed = set(), False
+    for place, phrase in reversed(list(enumerate(phrases))):
+        member = phrase.says is Says.DENIAL and phrase.listed and place not in own
+        # A caption may be commas alone ("cyst, no septa, anechoic, oval"), so only a list that closes is denied.
+        if closed := member and (closed or phrase.link != "," or _closes(phrase)):
+            followers.add(place)
+    spread_backward(phrases)
+    spans, start = [], 0
+    for place, phrase in enumerate(phrases):
+        start = sentence.index(phrase.text, start)
+        if place in own:
+            spans.append(range(start + own[place].start, start + own[place].stop))
+        elif place in followers or phrase.says is Says.ABSENCE:
+            spans.append(range(start, start + len(CUE.within.split(phrase.text)[0])))
+        start += len(phrase.text)
+    return spans
 
 
 def spread_forward(phrases: list[Phrase]) -> None:
@@ -34,31 +65,31 @@ def spread_forward(phrases: list[Phrase]) -> None:
 
 def _describes_the_denied(phrase: Phrase) -> bool:
     """As in "no mass with distinct borders"."""
-    unsure = Kind.FINDING in phrase.kinds or ASSERTS.match(phrase.lower) or CONTENT.search(phrase.lower)
+    unsure = Kind.FINDING in phrase.kinds or phrase.opens_with(CUE.asserts) or phrase.has(CUE.content)
     return phrase.link == "with" and phrase.says is Says.NOTHING_YET and not unsure
 
 
 def _closes(phrase: Phrase) -> bool:
-    return bool(OR.search(phrase.lower) or VERB.search(phrase.lower))
+    return phrase.has(OR) or phrase.has(CUE.verb)
 
 
 def _may_follow(head: Phrase, phrase: Phrase) -> bool:
     if not (phrase.listed or phrase.link == "with"):
         return False
-    harmless = phrase.kinds <= NEUTRAL | {Kind.OPEN} and not CONTENT.search(phrase.lower)
+    harmless = phrase.kinds <= NEUTRAL | {Kind.OPEN} and not phrase.has(CUE.content)
     if head.says is Says.DENIAL:
         if phrase.link == "with":
             return phrase.idle
-        return phrase.idle or not (ASSERTS.match(phrase.lower) or SIZE.search(phrase.lower))
+        return phrase.idle or not (phrase.opens_with(CUE.asserts) or phrase.has(SIZE))
     if head.says is Says.HISTORY:
-        bare = not VERB.search(phrase.lower) and not PLACE.search(phrase.lower) and not ASSERTS.match(phrase.lower)
+        bare = not phrase.has(CUE.verb) and not phrase.has(CUE.place) and not phrase.opens_with(CUE.asserts)
         return bare and (phrase.link == "and" or Kind.FINDING not in phrase.kinds)
     if head.says in (Says.ADVICE, Says.ASIDE):
         return harmless or (
-            Kind.FINDING not in phrase.kinds and not phrase.kinds & SITE and not CONTENT.search(phrase.lower)
+            Kind.FINDING not in phrase.kinds and not phrase.kinds & SITE and not phrase.has(CUE.content)
         )
     if head.says in (Says.NORMAL, Says.DESCRIPTION):  # "normal in size, shape and signal"
-        property_alone = len(words_of(phrase.lower)) < 4 and harmless and not ASSERTS.match(phrase.lower)
+        property_alone = len(words_of(phrase.lower)) < 4 and harmless and not phrase.opens_with(CUE.asserts)
         return phrase.idle or (
             property_alone
             and bool(re.search(r"signal|densit|vascularity|perfusion|diffusion", phrase.lower))
@@ -70,30 +101,32 @@ def _may_follow(head: Phrase, phrase: Phrase) -> bool:
 def _denied(head: Phrase, members: list[Phrase]) -> list[Phrase]:
     """Those of the phrases after "no ..." that it governs. A comma alone may as well start a finding."""
     after = re.split(r"\b(?:no|without)\b", head.lower, maxsplit=1)[-1]
-    complete = bool(VERB.search(after) or (OR.search(after) and not any(OR.search(member.lower) for member in members)))
+    complete = CUE.verb.search(after) or (OR.search(after) and not any(member.has(OR) for member in members))
     sites = next((count for count, member in enumerate(members) if not member.kinds <= NEUTRAL), len(members))
     if complete or sites == len(members):
         harmless = all(
             Kind.FINDING not in member.kinds
-            and not VERB.search(member.lower)
-            and not CONTENT.search(member.lower)
+            and not member.has(CUE.verb)
+            and not member.has(CUE.content)
             and Kind.UNKNOWN not in member.kinds
             for member in members
         )
         return members if harmless else members[:sites]
     last = members[-1]
-    if OR.search(last.lower):
+    if last.has(OR):
         return members
-    if VERB.search(last.lower):  # "no mass, nodule and cyst were detected"
+    if last.has(CUE.verb):  # "no mass, nodule and cyst were detected"
         own = re.search(
             r"\b(?:is|are) (?!seen|observed|detected|identified)|\b(?:present|noted|persists?|remains?|has|shows?)\b",
             last.lower,
         )
         joined = (
-            not own and not PLACE.search(after) and (last.link != "," or len(members) > 1 or "detected" in last.lower)
+            not own
+            and not CUE.place.search(after)
+            and (last.link != "," or len(members) > 1 or "detected" in last.lower)
         )
         return members if joined or (not own and Kind.FINDING not in last.kinds) else members[:sites]
-    bare = all(not PLACE.search(member.lower) and Kind.SIDE not in member.kinds for member in members)
+    bare = all(not member.has(CUE.place) and Kind.SIDE not in member.kinds for member in members)
     short = all(len(words_of(member.lower)) < 3 for member in members)
     return members if bare and (last.link in ("and", "(") or (len(members) > 1 and short)) else members[:sites]
 
@@ -109,7 +142,7 @@ def spread_backward(phrases: list[Phrase]) -> None:
             continue
         after = phrases[place + 1] if head else None
         if head and after:
-            coordinated |= "and" in after.link or bool(OR.search(after.lower))
+            coordinated |= "and" in after.link or after.has(OR)
             if _is_subject(phrase, after, head, coordinated):
                 phrase.says = head.says
                 continue
@@ -119,8 +152,8 @@ def spread_backward(phrases: list[Phrase]) -> None:
 def drop_resolved(phrases: list[Phrase]) -> None:
     """Join a subject to its verb in "the nodule, which was seen before, is not seen in this study"."""
     for subject, aside, verb in zip(phrases, phrases[1:], phrases[2:], strict=False):
-        alone = not VERB.search(subject.lower) and subject.says is aside.says is Says.NOTHING_YET
-        if alone and aside.link.endswith("which") and _GONE.match(verb.lower):
+        alone = not subject.has(CUE.verb) and subject.says is aside.says is Says.NOTHING_YET
+        if alone and aside.link.endswith("which") and verb.opens_with(_GONE):
             subject.says = aside.says = verb.says = Says.ABSENCE
 
 
@@ -131,21 +164,21 @@ def _is_subject(phrase: Phrase, after: Phrase, head: Phrase, coordinated: bool) 
             phrase.kinds <= NEUTRAL | {Kind.OPEN}
             or not _names_something(answer)
             or bool(set(words_of(phrase.lower)) & set(words_of(answer)))
-        ) and not SIZE.search(phrase.lower)
+        ) and not phrase.has(SIZE)
     if phrase.kinds <= NEUTRAL and not phrase.idle:  # "the spleen measures 10 cm and is normal"
-        about_size = VERB.match(head.lower) or re.match(r"(?:within )?normal(?: limits| size|\W*$)", head.lower)
+        about_size = head.opens_with(CUE.verb) or re.match(r"(?:within )?normal(?: limits| size|\W*$)", head.lower)
         return head.says is Says.NORMAL and Kind.ORGAN not in head.kinds and bool(about_size)
     if phrase.kinds <= NEUTRAL:
-        return not TURN.search(after.link) and not (
-            SIZE.search(phrase.lower) and head.says not in (Says.NORMAL, Says.DESCRIPTION)
+        return not CUE.turn.search(after.link) and not (
+            phrase.has(SIZE) and head.says not in (Says.NORMAL, Says.DESCRIPTION)
         )
-    if not after.listed or VERB.search(phrase.lower) or SIZE.search(phrase.lower):
+    if not after.listed or phrase.has(CUE.verb) or phrase.has(SIZE):
         return False
     if head.says is Says.ABSENCE:
         return (
             coordinated
-            and not ASSERTS.match(phrase.lower)
-            and not PLACE.search(phrase.lower)
+            and not phrase.opens_with(CUE.asserts)
+            and not phrase.has(CUE.place)
             and not head.lower.startswith("the ")
         )
     if Kind.FINDING in phrase.kinds:
@@ -153,17 +186,17 @@ def _is_subject(phrase: Phrase, after: Phrase, head: Phrase, coordinated: bool) 
     if head.says in (Says.ADVICE, Says.ASIDE):
         return (
             not phrase.kinds & SITE
-            and not CONTENT.search(phrase.lower)
+            and not phrase.has(CUE.content)
             and (coordinated or Kind.UNKNOWN not in phrase.kinds)
         )
     if head.says is Says.DENIAL:
         return False
     plural = re.search(r"\b(?:are|were|appear|have)\b", head.lower)
-    qualified = PLACE.search(phrase.lower) or (
-        re.match(r"(?!the |left |right |bilateral )", phrase.lower) and ASSERTS.match(phrase.lower)
+    qualified = phrase.has(CUE.place) or (
+        re.match(r"(?!the |left |right |bilateral )", phrase.lower) and phrase.opens_with(CUE.asserts)
     )
-    known = Kind.UNKNOWN not in phrase.kinds and not CONTENT.search(phrase.lower)
-    return bool(COPULA.search(head.lower) and not qualified and (known or (coordinated and plural)))
+    known = Kind.UNKNOWN not in phrase.kinds and not phrase.has(CUE.content)
+    return bool(head.has(CUE.copula) and not qualified and (known or (coordinated and plural)))
 
 
 def _names_something(answer: str) -> bool:
@@ -189,19 +222,17 @@ def keep_attached(phrases: list[Phrase]) -> None:
         if phrase.says is Says.DESCRIPTION:
             keep = attached or (Kind.ORGAN not in phrase.kinds and ";" not in phrase.link)
         elif phrase.says is Says.NORMAL and "but" in phrase.link:  # "enlarged but otherwise normal spleen"
-            keep = not before.kinds & SITE and not VERB.search(phrase.lower)
+            keep = not before.kinds & SITE and not phrase.has(CUE.verb)
         else:  # "a nodule without calcification in the left lobe"
-            keep = any(map(_is_placed, run)) and (attached or bool(PLACE.match(run[-1].lower) and run[-1].idle))
+            keep = any(map(_is_placed, run)) and (attached or bool(run[-1].opens_with(CUE.place) and run[-1].idle))
         for member in run if keep else []:
             member.says = Says.FINDING
 
 
 def _goes_with(head: Phrase, phrase: Phrase) -> bool:
-    listed = head.says is Says.DENIAL and OR.search(phrase.lower)
+    listed = head.says is Says.DENIAL and phrase.has(OR)
     return phrase.listed and bool(listed or (phrase.says is head.says and judge(phrase.lower) is Says.NOTHING_YET))
 
 
 def _is_placed(phrase: Phrase) -> bool:
-    return bool(
-        sides_of(phrase.text) or SIZE.search(phrase.lower) or (PLACE.search(phrase.lower) and phrase.kinds & SITE)
-    )
+    return bool(sides_of(phrase.text) or phrase.has(SIZE) or (phrase.has(CUE.place) and phrase.kinds & SITE))
