@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from monai_itemclip import load
 from monai_itemclip.confidence.alarms import alarms, groups
 from monai_itemclip.data import Ledger, StudyDataset, read_manifest
-from monai_itemclip.networks.storage import read_tensors
+from monai_itemclip.networks.weights import read_tensors
 from monai_itemclip.records import NORMAL_TEXT
 
 

@@ -12,7 +12,8 @@ from .engines.inferer import ZeroShotInferer
 from .engines.scorer import Scorer
 from .files import PathLike
 from .metrics import Calibration
-from .networks import ItemCLIP, read_model, write_model
+from .networks import ItemCLIP
+from .storage.model_file import read_model, write_model
 
 if TYPE_CHECKING:
     from .explain import Explanation

@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 from monai_itemclip.data import StudyLoader
 from monai_itemclip.data.body import body_cells
 from monai_itemclip.networks import BackboneAdapter, FixedPrompts, ImageEncoder, ItemCLIP
-from monai_itemclip.networks.dense import dense_body
+from monai_itemclip.storage.dense import dense_body
 from monai_itemclip.transforms import Windowd
 
 from . import tiny

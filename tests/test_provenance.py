@@ -14,7 +14,7 @@ from monai_itemclip import data
 from monai_itemclip.cli import main
 from monai_itemclip.metrics import Calibration
 from monai_itemclip.networks.provenance import LearntScans, weights_hash
-from monai_itemclip.networks.storage import read_tensors, write_tensors
+from monai_itemclip.networks.weights import read_tensors, write_tensors
 from monai_itemclip.phantoms import write_phantoms
 
 from . import tiny

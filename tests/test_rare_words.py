@@ -11,7 +11,7 @@ import monai_itemclip
 from monai_itemclip import networks
 from monai_itemclip.data import PairSampler, write_manifest
 from monai_itemclip.losses import ItemizedLoss
-from monai_itemclip.networks.words import count_words
+from monai_itemclip.networks.itemclip import count_words
 from monai_itemclip.phantoms import write_phantoms
 from monai_itemclip.records import Record
 

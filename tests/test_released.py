@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import monai_itemclip
 from monai_itemclip.cli import main
-from monai_itemclip.networks.released import read_released
+from monai_itemclip.storage.authors import read_released
 from monai_itemclip.structures import StudyBatch
 
 from . import tiny

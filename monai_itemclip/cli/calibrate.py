@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import_monai()
     from monai_itemclip import data, handlers
-    from monai_itemclip.networks import read_model
+    from monai_itemclip.storage.model_file import read_model
 
     records = data.select(data.read_manifest(options.dataset), "val")
     prompts = data.label_prompts(options.prompts or options.dataset, records)

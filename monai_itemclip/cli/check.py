@@ -94,7 +94,7 @@ def _config_files(given: str) -> list[str]:
 def _loader(options: argparse.Namespace, records: Sequence[Record]) -> tuple[StudyLoader, str, bool]:
     """The loader, what it is in words, and whether a run could use its cache."""
     from monai_itemclip.checking.modality import OTHER_CT, bundle_loader, guess_modality, modality_loader
-    from monai_itemclip.networks import read_model
+    from monai_itemclip.storage.model_file import read_model
 
     if options.model:
         if options.bundle or options.config_file:

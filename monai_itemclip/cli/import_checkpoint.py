@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from monai_itemclip.networks import write_model
-    from monai_itemclip.networks.released import read_released
+    from monai_itemclip.storage.authors import read_released
+    from monai_itemclip.storage.model_file import write_model
 
     if os.path.exists(options.out) and os.path.samefile(options.checkpoint, options.out):
         raise ValueError(f"--out is the checkpoint itself, {options.out}; give another name")

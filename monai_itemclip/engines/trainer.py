@@ -18,12 +18,11 @@ from ..distributed import gathered, rank, ranks, summed
 from ..losses import WeightedLoss
 from ..losses.pair import needs_captions
 from ..networks import ItemCLIP, autocast
-from ..networks.itemclip import MAX_LOG_SCALE
+from ..networks.itemclip import MAX_LOG_SCALE, count_words
 from ..networks.provenance import LearntScans
-from ..networks.vocabulary import MIN_PATIENTS, words
-from ..networks.words import count_words
 from ..records import NORMAL_TEXT
 from ..structures import PairScores, StudyBatch, derived_seed
+from ..words.vocabulary import MIN_PATIENTS, words
 from .method import Method
 
 MAX_UNREADABLE_SHARE, MAX_UNREADABLE_STUDIES = 0.01, 2  # whichever is more

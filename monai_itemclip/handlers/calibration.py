@@ -10,7 +10,7 @@ from ..distributed import gathered, rank
 from ..engines import StudyEvaluator, ZeroShotInferer
 from ..files import PathLike
 from ..metrics import AUROCMetric, Calibration
-from ..networks import read_model, write_model
+from ..storage.model_file import read_model, write_model
 from .figures import Figures
 from .localisation import Localisation
 from .progress import Progress

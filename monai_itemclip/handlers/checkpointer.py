@@ -19,7 +19,7 @@ from ..engines.monai_internals import running_workflow
 from ..engines.trainer import ItemTrainer, TooManyUnreadable
 from ..files import PathLike, replacing
 from ..networks.provenance import LearntScans
-from ..networks.storage import read_tensors, write_tensors
+from ..networks.weights import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 

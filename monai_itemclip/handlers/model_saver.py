@@ -10,7 +10,8 @@ from ignite.engine import Engine, Events
 from ..data import StudyLoader
 from ..distributed import gathered, rank
 from ..files import PathLike
-from ..networks.storage import read_tensors, write_model
+from ..networks.weights import read_tensors
+from ..storage.model_file import write_model
 
 
 class ModelSaver:

@@ -1,7 +1,7 @@
 """The network: two towers, a cross-attention between them, and the scale and bias of the pair loss."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..records import NORMAL_TEXT, Record
 from ..registry import Stored
 from ..structures import Embeddings, Pairs, PairScores, StudyBatch
 from .cross_attention import CrossAttention, attention_weights
 from .precision import at_least_float32
-from .words import count_words
 
 MAX_LOG_SCALE = math.log(100)
 _SCORES_A_CALL = 1 << 23  # bounds the memory of many prompts on a large study
@@ -128,6 +128,11 @@ class ItemCLIP(Stored, nn.Module):
             return found.new_zeros(real.size, found.shape[1]).index_copy(0, places, found).unflatten(0, real.shape)
 
         return by_study(local), by_study(key) if key else None
+
+
+def count_words(text: Any, records: Sequence[Record], normal_text: str = NORMAL_TEXT) -> list[Any]:
+    """Show training studies to each part of a text tower that has `count_words`, and give their vocabularies."""
+    return [part.count_words(records, normal_text) for part in text.modules() if hasattr(part, "count_words")]
 
 
 def _unit(vectors: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..files import PathLike
 from .adapter import BackboneAdapter, arguments_of
-from .storage import misfit, read_tensors
+from .weights import misfit, read_tensors
 
 # A classifier's head, and the cross-attention that MONAI's ViT holds but never runs.
 _SPARE = re.compile(r"fc\.|classification_head\.|cls_token$|blocks\.\d+\.(norm_)?cross_attn\.")

@@ -14,7 +14,7 @@ from .card import TERMS, hub_header, with_weights
 from .metadata import aggregate_metrics, data_format, inert
 
 if TYPE_CHECKING:
-    from ..networks import FixedPrompts
+    from ..storage.export import FixedPrompts
 
 _NOTES = ("training", "calibration")  # numbers, and hashes of prompts
 _KINDS = {"FitPicturesd": "pictures", "Windowd": "CT"}
@@ -68,8 +68,9 @@ def _add_model(
 
     from ..data import read_prompts
     from ..metrics import Calibration
-    from ..networks import FixedPrompts, read_model, write_model
     from ..networks.provenance import LearntScans, weights_hash
+    from ..storage.export import FixedPrompts
+    from ..storage.model_file import read_model, write_model
 
     network, loader, notes = read_model(path)
     own = _kind(" ".join(type(transform).__name__ for transform in loader.preprocessing))

@@ -13,10 +13,10 @@ from monai.data import MetaTensor
 from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
+from ..networks.adapter import BackboneAdapter, unpatched
+from ..networks.vit import MEAN, STD, StudyEncoder
 from ..structures import Shape
 from ..transforms import Windowd
-from .adapter import BackboneAdapter, unpatched
-from .vit import MEAN, STD, StudyEncoder
 
 
 class ImageEncoder(nn.Module):

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..records import NORMAL_TEXT, Record
+from ..records import Record
 from ..registry import Stored
 from .vocabulary import Vocabulary, words
 
@@ -59,19 +59,15 @@ class WordEncoder(Stored, nn.Module):
         )
         return self.projection(x + self.mix(x))
 
+    def count_words(self, records: Sequence[Record], normal_text: str) -> Vocabulary:
+        self.vocabulary.count(records, normal_text)
+        return self.vocabulary
+
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.characters)
 
     def set_extra_state(self, state: Tensor) -> None:
         self.characters = bool(state)
-
-
-def count_words(text: nn.Module, records: Sequence[Record], normal_text: str = NORMAL_TEXT) -> list[Vocabulary]:
-    """Show training studies to each `WordEncoder` in a text tower, and give their vocabularies."""
-    vocabularies = [part.vocabulary for part in text.modules() if isinstance(part, WordEncoder)]
-    for vocabulary in vocabularies:
-        vocabulary.count(records, normal_text)
-    return vocabularies
 
 
 def _whole_words_unless_stated(_: WordEncoder, state: dict[str, Any], prefix: str, *__: object) -> None:

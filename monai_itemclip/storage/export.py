@@ -15,11 +15,11 @@ from monai.networks import eval_mode
 from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
+from ..networks.cross_attention import attention_weights
+from ..networks.itemclip import ItemCLIP
 from ..registry import describe
 from ..structures import Embeddings
-from .cross_attention import attention_weights
 from .dense import ImageEncoder
-from .itemclip import ItemCLIP
 
 
 class _Scorer(ImageEncoder):
@@ -148,7 +148,7 @@ class FixedPrompts(_Scorer):
 
 def _without_paths(traced: Any) -> Any:
     """TorchScript notes the local path of each line that it compiles or traces, and has no switch for that."""
-    name = "<monai_itemclip.networks.export>"
+    name = "<monai_itemclip.storage.export>"
     linecache.cache[name] = (0, None, linecache.getlines(__file__), name)
     _Checked.forward.__code__ = _Checked.forward.__code__.replace(co_filename=name)
     with (

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from ..data.loader import StudyLoader
 from ..files import PathLike, shipped
-from .cross_attention import CrossAttention
-from .itemclip import ItemCLIP
-from .pretrained_vit import our_names
-from .series_names import SeriesNameEncoder
-from .storage import misfit, read_tensors
-from .text import TextEncoder, plain_config
-from .vit import StudyEncoder
+from ..networks.cross_attention import CrossAttention
+from ..networks.itemclip import ItemCLIP
+from ..networks.pretrained_vit import our_names
+from ..networks.series_names import SeriesNameEncoder
+from ..networks.text import TextEncoder, plain_config
+from ..networks.vit import StudyEncoder
+from ..networks.weights import misfit, read_tensors
 
 
 class _Recipe(NamedTuple):
