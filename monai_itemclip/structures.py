@@ -73,18 +73,18 @@ class Pairs:
     negatives: Tensor  # (studies, texts): how many findings of other studies have that text
     batch_size: int  # B, of the whole batch
     max_findings: int  # K
+    # Which tokens a pair attends to:
     keep_probability: float = 1.0
-    key_fraction: float | None = None
-    seeds: tuple[int, ...] = ()
+    key_fraction: float | None = None  # None skips the key tokens
+    seeds: tuple[int, ...] = ()  # of each study's random masks
     masks: tuple[Tensor, ...] = ()  # given instead of drawn: (heads, pairs, tokens), true where hidden
+    # The way back to the reports:
     findings: tuple[tuple[str, int], ...] = ()  # the whole batch's, in order: (study, place in its report)
     origin: Tensor | None = None  # (studies, pairs): the finding that each pair's text comes from
     # From the Confidence handler:
     trust: Tensor | None = None  # (studies, pairs): each one's weight
     report_trust: Tensor | None = None  # (studies,): that the report is this scan's
-    mixture: Tensor | None = (
-        None  # (studies, 2): logs of the chance that a statement is true, and of a false one's odds
-    )
+    mixture: Tensor | None = None  # (studies, 2): logs of a statement's chance to be true, and of a false one's odds
     caption_trust: Tensor | None = None  # (B,): the mean over the findings of each study of the whole batch
     # From a CaptionSampler:
     captions: Tensor | None = None  # (B,) the caption of each study of the whole batch, as an index into `texts`
@@ -225,3 +225,7 @@ class PairScores:
     within: Tensor | None = None  # (studies, K, K): what own finding j attended to, against own finding k
     whole: Tensor | None = None  # (B, texts): `overall` for the whole batch, without gradient
     log_confidence: Tensor | None = None  # (B,) from an estimator, with gradient at this part's studies
+
+    def logits(self, cosines: Tensor) -> Tensor:
+        """The log odds that each pair matches."""
+        return self.scale * cosines + self.bias

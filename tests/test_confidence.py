@@ -15,7 +15,7 @@ from monai_itemclip.confidence.ledger import tallied
 from monai_itemclip.data import CaptionSampler, Ledger, PairSampler, StepSampler, with_noise
 from monai_itemclip.engines import ItemTrainer, adamw
 from monai_itemclip.handlers import Confidence, Phases
-from monai_itemclip.losses.pair import pair_weights, reported_loss
+from monai_itemclip.losses.term import pair_loss
 from monai_itemclip.records import Record
 from monai_itemclip.reports import read_taxonomy
 
@@ -138,12 +138,9 @@ def test_studies_are_drawn_by_their_rates_and_never_twice_in_a_batch(rates, batc
 
 
 def test_the_mixture_agrees_with_its_formula_and_lets_go_of_what_the_scan_clearly_lacks():
-    scores, _ = ultrasound_scores([1] * 5)
     true, odds, logits = 0.6, 0.25, torch.tensor([-12, math.log(0.25), 3], dtype=torch.float64).repeat(2, 1)
     mixture = torch.tensor([[true, (1 - true) * odds]] * 2, dtype=torch.float64).log()
-    pairs = dataclasses.replace(scores.pairs, sign=torch.tensor([[1], [-1]]), mixture=mixture)
-    cosines = ((logits.requires_grad_() - scores.bias) / scores.scale).double()
-    found = reported_loss(dataclasses.replace(scores, pairs=pairs), cosines)
+    found = pair_loss(logits.requires_grad_(), torch.tensor([[True], [False]]), mixture)
     stated = true * logits.exp() + (1 - true) * odds
     torch.testing.assert_close(found, torch.stack([(1 + 1 / stated[0]).log(), (1 + stated[1]).log()]))
     own, other = torch.autograd.grad(found.sum(), logits)[0]
@@ -197,7 +194,9 @@ def test_the_worst_finding_is_sought_among_the_trusted():
         scores.pairs, sign=torch.tensor([[1, 1, 1, -1], [1, -1, 0, 0]]), trust=torch.tensor([[1, 0.6, 1, 1], [0.5] * 4])
     )
     scores = dataclasses.replace(scores, pairs=pairs, local=torch.tensor([[0.9, -0.5, 0.3, -0.9], [0.0] * 4]))
-    torch.testing.assert_close(pair_weights(scores, 2), torch.tensor([[1, 0.6, 2, 1], [0.5, 0.5, 0, 0]]))
+    each = pair_loss(scores.logits(scores.local), pairs.sign == 1) / pairs.batch_size
+    expected = (torch.tensor([[1, 0.6, 2, 1], [0.5, 0.5, 0, 0]]) * each).sum()
+    torch.testing.assert_close(losses.LocalAlignmentLoss(2)(scores), expected)
 
 
 def test_augmentation_that_regroups_findings_is_refused():

@@ -129,7 +129,7 @@ class Confidence(Method):
         other = (pairs.sign == -1) & ~_from_own_report(pairs) & (pairs.text[..., None] != own_texts).all(2)
         vectors = F.normalize(texts, dim=1)[pairs.text]
         likeness = (vectors @ vectors[:, : pairs.max_findings].mT).masked_fill(own_texts < 0, -1).amax(2)
-        added = tallied((scores.scale * cosines + scores.bias).sigmoid(), own, other, likeness)
+        added = tallied(scores.logits(cosines).sigmoid(), own, other, likeness)
         self._tally.index_add_(0, pairs.origin.flatten(), added.flatten(0, 1))
 
     def end_step(self) -> None:

@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..data import PairSampler, StepSampler
 from ..distributed import gathered, rank, ranks, summed
 from ..losses import WeightedLoss
-from ..losses.pair import needs_captions
+from ..losses.term import needs_captions
 from ..networks import ItemCLIP, autocast
 from ..networks.itemclip import MAX_LOG_SCALE, count_words
 from ..networks.provenance import LearntScans

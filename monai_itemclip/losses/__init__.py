@@ -1,7 +1,8 @@
-"""The terms of ItemizedCLIP's loss (arXiv 2512.11141), Ultrasound-CLIP's (2604.01749) and CS-CLIP's, and their sum.
+"""The terms of ItemizedCLIP's loss, Ultrasound-CLIP's and CS-CLIP's, and their sum.
 
-Each takes the network's `PairScores` as its input. They carry their own pairs, so the target is not used.
-Each is a sum over studies: the values of a batch's micro-batches add up to the batch's.
+Each takes plain tensors, for B studies and N texts, or the network's `PairScores` alone.
+A logit is scale * cosine + bias. A `target` is true, or above 0, where the text is one of the study's own findings.
+A `batch_size` replaces B as the divisor, where the rows are a part of a batch.
 """
 
 from ..exports import from_stub

@@ -1,33 +1,51 @@
 """Symmetric InfoNCE, as in CLIP (Radford et al., arXiv 2103.00020)."""
 
+import torch
 from torch import Tensor
-from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import needs_captions, trusted
+from .term import Term, check_shapes, needs_captions, weighted
 
 
-class ContrastiveLoss(_Loss):
-    """Each study should pick its caption among the batch's, and each caption its study.
+class ContrastiveLoss(Term):
+    """Each study should pick its caption, and each caption its study: the mean of two cross-entropies.
 
-    A caption's softmax runs over all studies. So a part of a batch needs `PairScores.whole`, which `ItemTrainer`
-    provides; the values and the gradients of the parts then add up to the batch's.
+    The `logits` are (N, N), and a `weight` is (N,). A caption's softmax runs over all studies, so a part of the rows
+    also needs their `places` (B,) and the `whole` logits. The parts' values and gradients then add up to the batch's.
 
-    Example: `ContrastiveLoss()(network(batch)).backward()`
+    >>> ContrastiveLoss()(torch.zeros(3, 3))
+    tensor(1.0986)
     """
 
     couples_studies = True
 
-    def forward(self, input: PairScores, target: None = None) -> Tensor:
-        captions, places = needs_captions(input.pairs.captions), needs_captions(input.pairs.places)
-        # The bias would cancel in a softmax. It stands here since DDP waits for every parameter's gradient.
-        logits = input.scale * input.overall[:, captions] + 0 * input.bias
-        if input.whole is None and len(logits) != input.pairs.batch_size:
-            raise ValueError("InfoNCE on a part of a batch needs the vectors of all its studies; use ItemTrainer")
-        columns = (logits if input.whole is None else input.scale * input.whole[:, captions]).detach().logsumexp(0)
+    def forward(
+        self, logits: Tensor, places: Tensor | None = None, whole: Tensor | None = None, weight: Tensor | None = None
+    ) -> Tensor:
+        places = checked_places(logits, places, whole, weight=weight)
+        columns = (logits if whole is None else whole).detach().logsumexp(0)
         # Has the gradient of the columns' log-sum-exps with respect to these rows, and adds nothing to the value.
-        trust = input.pairs.caption_trust
-        shares = trusted((logits - columns).exp(), trust).sum()
+        shares = weighted((logits - columns).exp(), weight).sum()
         rows = (logits.logsumexp(1) + columns[places]) / 2 - logits.gather(1, places[:, None])[:, 0]
-        rows = trusted(rows, None if trust is None else trust[places])
-        return (rows.sum() + (shares - shares.detach()) / 2) / input.pairs.batch_size
+        rows = weighted(rows, None if weight is None else weight[places])
+        return (rows.sum() + (shares - shares.detach()) / 2) / len(columns)
+
+    def arguments(self, scores: PairScores) -> tuple:
+        return *caption_logits(scores), scores.pairs.caption_trust
+
+
+def caption_logits(scores: PairScores) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The `logits`, `places` and `whole` of a softmax over captions."""
+    captions = needs_captions(scores.pairs.captions)
+    # The bias would cancel in a softmax. It stands here since DDP waits for every parameter's gradient.
+    logits = scores.scale * scores.overall[:, captions] + 0 * scores.bias
+    return logits, scores.pairs.places, None if scores.whole is None else scores.scale * scores.whole[:, captions]
+
+
+def checked_places(logits: Tensor, places: Tensor | None, whole: Tensor | None, **by_caption: Tensor | None) -> Tensor:
+    """Each row's own column, once all the shapes agree."""
+    sizes = check_shapes("NN", check_shapes("NN" if places is None else "BN", logits=logits), whole=whole)
+    check_shapes("N", check_shapes("B", sizes, places=places), **by_caption)
+    if whole is None and len(logits) != sizes["N"]:
+        raise ValueError("a part of a batch needs the logits of all its studies; give `whole`, or use ItemTrainer")
+    return torch.arange(len(logits), device=logits.device) if places is None else places

@@ -2,29 +2,34 @@
 
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .pair import needs_captions, trusted
+from .term import Term, check_shapes, needs_captions, weighted
 
 
-class SemanticLoss(_Loss):
-    """The cosines P of studies and captions should follow the soft target Y, in value and in order along each row.
+class SemanticLoss(Term):
+    """The `cosines` P of studies and captions should follow the soft `target` Y, in value and in order along each row.
 
-    0.6 MSE(P, Y) + 0.4 KL(softmax(Y / 0.07) || softmax(P / 0.07))
+    0.6 MSE(P, Y) + 0.4 KL(softmax(Y / 0.07) || softmax(P / 0.07)). Both are (B, N), and a `weight` is (B,).
 
-    Example: `SemanticLoss()(network(batch)).backward()`
+    >>> SemanticLoss()(torch.zeros(2, 2), torch.eye(2))
+    tensor(0.5773)
     """
 
     def __init__(self, squared_share: float = 0.6, temperature: float = 0.07) -> None:
         super().__init__()
         self.squared_share, self.temperature = squared_share, temperature
 
-    def forward(self, input: PairScores, target: None = None) -> Tensor:
-        cosines = input.overall[:, needs_captions(input.pairs.captions)]
-        wanted = needs_captions(input.pairs.target).to(cosines)
-        squared = (cosines - wanted).square().mean(1)
-        ours, theirs = ((values / self.temperature).log_softmax(1) for values in (cosines, wanted))
+    def forward(self, cosines: Tensor, target: Tensor, weight: Tensor | None = None, batch_size: int = 0) -> Tensor:
+        check_shapes("B", check_shapes("BN", cosines=cosines, target=target), weight=weight)
+        target = target.to(cosines)
+        squared = (cosines - target).square().mean(1)
+        ours, theirs = ((values / self.temperature).log_softmax(1) for values in (cosines, target))
         divergence = F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
         rows = self.squared_share * squared + (1 - self.squared_share) * divergence
-        return trusted(rows, input.pairs.report_trust).sum() / input.pairs.batch_size
+        return weighted(rows, weight).sum() / (batch_size or len(rows))
+
+    def arguments(self, scores: PairScores) -> tuple:
+        pairs = scores.pairs
+        cosines = scores.overall[:, needs_captions(pairs.captions)]
+        return cosines, needs_captions(pairs.target), pairs.report_trust, pairs.batch_size
