@@ -26,30 +26,27 @@ def audit(
             f"an audit sets each finding against other studies' scans, so it needs at least {MIN_STUDIES} studies "
             f"with a report; found {len(records)}. For a few, use `monai-itemclip ask`."
         )
-    ledger, network, unreadable = Ledger(records), model.network, []
+    ledger, unreadable = Ledger(records), []
     # Shuffled, since a manifest is often sorted by site or by disease.
     order = np.random.default_rng(0).permutation(len(records))
-    with model.inference(), tqdm(desc="Auditing", total=len(order)) as bar:
+    with tqdm(desc="Auditing", total=len(order)) as bar:
         for places in np.array_split(order, -(-len(order) // _COMPANY)):
             company = [records[place] for place in places.tolist()]
             texts = [text for record in company for text in ledger.texts(record)]
-            numbers = torch.tensor(
-                [ledger.first[r.study] + place for r in company for place in range(len(ledger.texts(r)))]
-            )
+            numbers = torch.tensor([number for record in company for number in ledger.rows(record.study)])
             distinct, column = np.unique(np.array(texts, object), return_inverse=True)
-            vectors, owners, kinds = network.text(list(distinct)), ledger.study[numbers], ledger.text[numbers]
-            units = F.normalize(vectors.float()).cpu()[column]
+            scorer, owners, kinds = model.scorer(list(distinct)), ledger.study[numbers], ledger.text[numbers]
+            with scorer.inference():
+                units = F.normalize(scorer.inferer.vectors(model.network).float()).cpu()[column]
+                scale, bias = model.network.log_scale.exp().cpu(), model.network.bias.detach().cpu()
             dataset = StudyDataset(company, model.loader, cache_dir)
-            for batch in study_batches(dataset, batch_size=batch_size, workers=workers):
-                unreadable += batch.unreadable
-                bar.update(len(batch) + len(batch.unreadable))
-                if not len(batch):
-                    continue
-                cosines = network.similarity(network.vision(batch.to(model.device)), vectors)
-                probabilities = (network.log_scale.exp() * cosines + network.bias).sigmoid().cpu()[:, column]
-                for record, row in zip(batch.records, probabilities, strict=True):
+            for scored, _, cosines in scorer.run(study_batches(dataset, batch_size=batch_size, workers=workers)):
+                for record, row in zip(scored, (scale * cosines + bias).sigmoid()[:, column], strict=True):
                     own = owners == ledger.study[ledger.first[record.study]]
                     other, likeness = ~torch.isin(kinds, kinds[own]), (units @ units[own].T).amax(1)
                     ledger.tally[numbers] += tallied(row[None], own[None], other[None], likeness[None])[0]
+                bar.update(len(scored))
+            unreadable += scorer.unreadable
+            bar.update(len(scorer.unreadable))
     ledger.end_pass()
     return ledger, unreadable

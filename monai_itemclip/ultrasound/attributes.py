@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from ..engines.inferer import ZeroShotInferer
+from ..engines.scorer import Scorer
 from ..handlers.figures import Figures, defined
 from ..metrics.base import mean
 from ..records import Record
@@ -23,19 +24,17 @@ class Attributes(Figures):
         self.by_type = {kind: AttributeMetric() for kind in taxonomy.types}
         given = {kind for attributes in self.truth.values() for kind in attributes}
         self.prompts = {kind: taxonomy.prompts(kind) for kind in taxonomy.types if kind in given}
+        self.inferer = ZeroShotInferer({kind: list(own.values()) for kind, own in self.prompts.items()})
         super().__init__(*self.by_type.values())
 
     def reset(self) -> None:
         super().reset()
-        self._vectors: Tensor | None = None
+        self.inferer.reset()
 
     def collect(self, engine: Any, output: dict[str, Any]) -> None:
         if not output["records"] or not self.prompts:
             return
-        with engine.inference():
-            if self._vectors is None:
-                self._vectors = engine.network.text([text for own in self.prompts.values() for text in own.values()])
-            scores = engine.network.similarity(output["embeddings"], self._vectors)
+        scores = Scorer(engine.network, self.inferer, engine.scorer.precision).scores(output["embeddings"])
         parts = scores.split([len(labels) for labels in self.prompts.values()], 1)
         for (kind, labels), part in zip(self.prompts.items(), parts, strict=True):
             own = [self.truth[record.study].get(kind, ()) for record in output["records"]]
