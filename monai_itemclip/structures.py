@@ -48,17 +48,6 @@ class StudyLayout:
         return int(torch.randint(2**56, ())) if self.seed is None else self.seed
 
 
-class Caption(str):
-    """A study's whole text, which carries the study's (attribute type, label) pairs to the text tower."""
-
-    labels: tuple[tuple[str, str], ...]
-
-    def __new__(cls, text: str, labels: Sequence[tuple[str, str]] = ()) -> Self:
-        caption = super().__new__(cls, text)
-        caption.labels = tuple(labels)
-        return caption
-
-
 @dataclass(frozen=True)
 class Pairs:
     """The random draws of a training step: which texts each study meets, and how.

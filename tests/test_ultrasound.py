@@ -20,9 +20,9 @@ from monai_itemclip.losses import ContrastiveLoss, SemanticLoss, UltrasoundLoss
 from monai_itemclip.phantoms import write_phantoms
 from monai_itemclip.records import Record
 from monai_itemclip.reports import read_taxonomy
-from monai_itemclip.structures import Caption, PairScores
+from monai_itemclip.structures import PairScores
 from monai_itemclip.transforms import DiverseSamplingd, RandShortend
-from monai_itemclip.ultrasound.captions import soft_target
+from monai_itemclip.ultrasound.captions import Caption, soft_target
 from monai_itemclip.ultrasound.metric import AttributeMetric
 
 from . import tiny, tiny_ultrasound

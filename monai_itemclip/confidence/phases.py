@@ -2,8 +2,8 @@
 
 from ..engines.method import Method
 from ..engines.trainer import ItemTrainer
-from ..losses import ConfidenceScaledLoss
 from ..structures import StudyBatch
+from .loss import ConfidenceScaledLoss
 
 
 class Phases(Method):

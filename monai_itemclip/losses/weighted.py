@@ -8,11 +8,9 @@ from torch import Tensor, nn
 from torch.nn.modules.loss import _Loss
 
 from ..structures import PairScores
-from .contrastive import ContrastiveLoss
 from .global_alignment import GlobalAlignmentLoss
 from .key_token import KeyTokenLoss
 from .local_alignment import LocalAlignmentLoss
-from .semantic import SemanticLoss
 from .separation import SeparationLoss
 
 
@@ -67,19 +65,3 @@ class ItemizedLoss(WeightedLoss):
             last = {"ila": None, "iis": max_findings, "mps": max_findings, "kta": input.get("ila")}
             input = {name: (input[name], target, weight, last[name]) for name in last if name in input}
         return super().forward(input)
-
-
-class UltrasoundLoss(WeightedLoss):
-    """contrastive_weight InfoNCE + semantic_weight semantic + itemized_weight times the terms of `itemized`."""
-
-    def __init__(
-        self,
-        contrastive_weight: float = 1.0,
-        semantic_weight: float = 1.0,
-        itemized_weight: float = 0.0,
-        itemized: WeightedLoss | None = None,
-    ) -> None:
-        itemized = itemized or ItemizedLoss()
-        terms = {"infonce": ContrastiveLoss(), "semantic": SemanticLoss(), **dict(itemized.terms.items())}
-        weights = {name: itemized_weight * itemized.weights[name] for name in itemized.terms}
-        super().__init__(terms, {"infonce": contrastive_weight, "semantic": semantic_weight, **weights})

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,9 +13,20 @@ from ..data.manifest import refuse
 from ..data.pairs import PairSampler
 from ..data.texts import joined
 from ..records import Record
-from ..structures import Caption, Pairs
+from ..structures import Pairs
 from .tagger import Tagger
 from .taxonomy import Taxonomy
+
+
+class Caption(str):
+    """A study's whole text, which carries the study's (attribute type, label) pairs to the text tower."""
+
+    labels: tuple[tuple[str, str], ...]
+
+    def __new__(cls, text: str, labels: Sequence[tuple[str, str]] = ()) -> Self:
+        caption = super().__new__(cls, text)
+        caption.labels = tuple(labels)
+        return caption
 
 
 def with_captions(records: Sequence[Record]) -> list[Record]:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ..registry import Stored
-from ..structures import Caption, derived_seed
+from ..structures import derived_seed
+from .captions import Caption
 from .tagger import Tagger
 from .taxonomy import Taxonomy
 

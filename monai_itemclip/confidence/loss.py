@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from ..losses.contrastive import ContrastiveLoss, caption_logits, checked_places
+from ..losses.term import Term
 from ..structures import PairScores
-from .contrastive import ContrastiveLoss, caption_logits, checked_places
-from .term import Term
 
 _NEAR_ONE = -1e-6  # the largest log a, since 1 - a has a logarithm too
 

@@ -1,10 +1,12 @@
-"""Ultrasound-CLIP's semantic loss (arXiv 2604.01749)."""
+"""Ultrasound-CLIP's semantic loss (arXiv 2604.01749), and its sum with InfoNCE."""
 
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..losses.contrastive import ContrastiveLoss
+from ..losses.term import Term, check_shapes, needs_captions, weighted
+from ..losses.weighted import ItemizedLoss, WeightedLoss
 from ..structures import PairScores
-from .term import Term, check_shapes, needs_captions, weighted
 
 
 class SemanticLoss(Term):
@@ -33,3 +35,19 @@ class SemanticLoss(Term):
         pairs = scores.pairs
         cosines = scores.overall[:, needs_captions(pairs.captions)]
         return cosines, needs_captions(pairs.target), pairs.report_trust, pairs.batch_size
+
+
+class UltrasoundLoss(WeightedLoss):
+    """contrastive_weight InfoNCE + semantic_weight semantic + itemized_weight times the terms of `itemized`."""
+
+    def __init__(
+        self,
+        contrastive_weight: float = 1.0,
+        semantic_weight: float = 1.0,
+        itemized_weight: float = 0.0,
+        itemized: WeightedLoss | None = None,
+    ) -> None:
+        itemized = itemized or ItemizedLoss()
+        terms = {"infonce": ContrastiveLoss(), "semantic": SemanticLoss(), **dict(itemized.terms.items())}
+        weights = {name: itemized_weight * itemized.weights[name] for name in itemized.terms}
+        super().__init__(terms, {"infonce": contrastive_weight, "semantic": semantic_weight, **weights})
