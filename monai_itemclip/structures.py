@@ -26,6 +26,7 @@ class SeriesLayout:
     slabs: tuple[int, ...]  # the number of patches at each depth that has any
     scan: int = 0  # which of the scans read it came from; CT windows and cine frames share one
     affine: np.ndarray | None = None  # (depth, row, column) -> RAS mm, or -> a picture's (row, column, frame)
+    picture: tuple[int, ...] | None = None  # the rows and columns of the picture that it came from, if it did
 
     @property
     def length(self) -> int:

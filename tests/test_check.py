@@ -58,6 +58,18 @@ def test_training_finds_the_cache_filled(heads, tmp_path, monkeypatch, capsys):
     assert torch.equal(found.patches, expected.patches)
 
 
+def test_a_radiograph_before_a_ct_does_not_spoil_its_mask(tmp_path, capsys):
+    voxels, affine = markers.volume("axial")
+    Image.new("L", (9, 9)).save(tmp_path / "a.png")
+    tiny.write_nifti(tmp_path / "a.nii", voxels, affine)
+    tiny.write_nifti(tmp_path / "mask.nii", (voxels > 999).astype(np.uint8), affine)
+    for mask, status in [("mask.nii", 0), ("a.png", 1)]:
+        study = row("a", series=[{"path": "a.png"}, {"path": "a.nii"}], masks={"marker": mask})
+        write_manifest(tmp_path / "manifest.jsonl", [study])
+        assert main(["check", str(tmp_path), "--bundle", "head_ct", "--config_file", SMALL[1]]) == status
+    assert "a.png cannot be placed on a volume" in "".join(capsys.readouterr())
+
+
 def test_a_read_only_data_set_is_left_alone(tmp_path, monkeypatch):
     (data := tmp_path / "data").mkdir()
     tiny.write_nifti(data / "a.nii", *markers.volume("axial"))

@@ -11,6 +11,8 @@ from monai.data import MetaTensor
 from PIL import Image
 
 from monai_itemclip import transforms
+from monai_itemclip.data import with_window_names
+from monai_itemclip.records import SeriesSource
 
 from . import tiny
 from .dicom_files import write_series
@@ -161,3 +163,19 @@ def test_a_study_stays_as_it_is_where_a_flip_would_make_a_finding_false(transfor
     for text, moves in [(finding, False), ("Nodule", True)]:
         out = applied(transform("image", prob=1).set_random_state(1), scan, findings=[text])
         assert out["findings"] == [text] and torch.equal(out["image"][0], scan) != moves
+
+
+@pytest.mark.parametrize("given", ["", "brain", "CT Thin"])
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("{plane}_{window}", "AX_BrainWindow"),
+        ("MPR-AX_HEAD-protocol_{window}", "MPR-AX_HEAD-protocol_BrainWindow"),
+        ("{name}_AX_{window}", "CT Thin_AX_BrainWindow"),
+    ],
+)
+def test_a_task_names_the_authors_windowed_tensors(tmp_path, given, pattern, expected):
+    (path := tmp_path / "CT Thin" / "img_brain.pt").parent.mkdir()
+    torch.save(torch.full((8, 16, 16), 200, dtype=torch.uint8), path)
+    loader = with_window_names(tiny.model("head_ct").loader, pattern)
+    assert [series.name for series in loader([SeriesSource(str(path), given)]).series] == [expected]

@@ -14,8 +14,8 @@ from PIL import Image
 from ..data import StudyLoader, label_prompts, select
 from ..data.cache import StudyCache
 from ..data.maps import on_patch_grid
-from ..explain.regions import placed_mask
 from ..files import PathLike
+from ..metrics.masks import Mask
 from ..records import Record, SeriesSource
 from ..structures import StudyBatch
 from ..transforms import CheckHounsfieldd, Windowd
@@ -109,7 +109,7 @@ class _Check:
         checked.strip = study_strip(checked.record.study, series, study) if shown else None
         for label, path in checked.record.masks.items():
             try:
-                self._check_mask(label, path, study, series, scans, checked)
+                self._check_mask(label, path, study, series, checked)
             except (ValueError, OSError) as error:
                 checked.problems.append(f"mask {label!r}: {error}")
 
@@ -140,13 +140,12 @@ class _Check:
         path: str,
         study: StudyBatch,
         series: Sequence[MetaTensor],
-        scans: Sequence[MetaTensor],
         checked: Checked,
     ) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* lies outside what the model sees")  # a problem, below
             whole = StudyLoader([], self.loader.patch, None).pack(series)
-            mask = placed_mask(path, whole, scans)
+            mask = Mask(path, whole)
         if not mask.voxels.any():
             if checked.record.labels.get(label) == 1:
                 raise ValueError(f"{path} is empty, but the label is 1. Mark the finding, or leave the mask out.")

@@ -20,8 +20,8 @@ from ..registry import describe
 from .loader import StudyLoader
 
 # Raise this when a reader or a transform comes to give other values for the same file and settings.
-VERSION = 2
-_META = ("name", "kind", "scan", "plane")
+VERSION = 3
+_META = ("name", "kind", "scan", "plane", "size")
 
 Make = Callable[[], list[MetaTensor]]
 

@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 from ..files import PathLike
 from ..records import Record
 from ..structures import StudyBatch, derived_seed
+from ..transforms.stock import for_studies
 from .cache import StudyCache
 from .loader import StudyLoader
 
@@ -50,7 +51,7 @@ class StudyDataset(Dataset):
     ) -> None:
         self.records, self.loader = _PackedRecords(records), loader
         self.cache = None if cache_dir is None else StudyCache(loader, cache_dir)
-        self.augmentation = augmentation.transforms if isinstance(augmentation, Compose) else augmentation
+        self.augmentation = for_studies(augmentation, augmenting=True)
         self._random = np.random.RandomState()
 
     def __len__(self) -> int:

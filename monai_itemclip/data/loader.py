@@ -13,6 +13,8 @@ from torch import Tensor
 from ..records import Record
 from ..registry import Stored
 from ..structures import SeriesLayout, StudyBatch, StudyLayout
+from ..transforms.geometry import picture_size
+from ..transforms.stock import for_studies
 from .body import body_cells
 
 
@@ -26,7 +28,7 @@ class StudyLoader(Stored):
     """
 
     def __init__(self, preprocessing: Compose | Sequence[Callable], patch: Sequence[int], air: float | None) -> None:
-        self.preprocessing = list(preprocessing.transforms if isinstance(preprocessing, Compose) else preprocessing)
+        self.preprocessing = for_studies(preprocessing, augmenting=False)
         self.patch, self.air = tuple(patch), air
 
     def settings(self) -> dict[str, Any]:
@@ -49,17 +51,12 @@ class StudyLoader(Stored):
     def pack(self, study: Sequence[MetaTensor], record: Record | None = None, seed: int | None = None) -> StudyBatch:
         cut = [self._cut(series) for series in study]
         if len(shapes := {tuple(series.shape) for series in study}) > 1:
-            raise ValueError(f"expected preprocessing to give series of one shape, found {sorted(shapes)}")
+            raise ValueError(f"expected the transforms to give series of one shape, found {sorted(shapes)}")
         grid = tuple(cut[0].shape[:3])
         scans = [series.meta.get("scan", index) for index, series in enumerate(study)]
         kept = self._kept(cut, scans)
         cells = [torch.from_numpy(np.flatnonzero(kept[scan])) for scan in scans]
-        layouts = tuple(
-            SeriesLayout(
-                series.meta["name"], tuple(filter(None, kept[scan].sum((1, 2)).tolist())), scan, series.affine.numpy()
-            )
-            for series, scan in zip(study, scans, strict=True)
-        )
+        layouts = tuple(_layout(series, scan, kept[scan]) for series, scan in zip(study, scans, strict=True))
         patches = [blocks.flatten(0, 2).index_select(0, index) for blocks, index in zip(cut, cells, strict=True)]
         return StudyBatch(torch.cat(patches), torch.cat(cells), grid, (StudyLayout(layouts, record, seed),))
 
@@ -68,7 +65,8 @@ class StudyLoader(Stored):
         if image.dtype != torch.uint8 or any(n % p for n, p in zip(image.shape[1:], self.patch, strict=True)):
             raise ValueError(
                 f"expected 8-bit series that divide into patches of {list(self.patch)}, found {image.dtype} of shape "
-                f"{list(image.shape[1:])}. End preprocessing with Quantized, and make image_shape a multiple of patch."
+                f"{list(image.shape[1:])}. End preprocessing with Quantized, make image_shape a multiple of patch, "
+                "and let no later transform change that shape."
             )
         for axis, size in enumerate(self.patch, 1):
             image = image.unfold(axis, size, size)
@@ -82,6 +80,12 @@ class StudyLoader(Stored):
         for blocks, scan in zip(cut, scans, strict=True):
             brightest[scan] = np.maximum(brightest[scan], blocks.flatten(3).numpy().max(3))
         return {scan: body_cells(values, 255 * self.air) for scan, values in brightest.items()}
+
+
+def _layout(series: MetaTensor, scan: int, kept: np.ndarray) -> SeriesLayout:
+    slabs = tuple(filter(None, kept.sum((1, 2)).tolist()))
+    picture = picture_size(series) if series.meta.get("kind") == "picture" else None
+    return SeriesLayout(series.meta["name"], slabs, scan, series.affine.numpy(), picture)
 
 
 def _applied(transforms: Sequence[Callable], image: Any) -> list[MetaTensor]:

@@ -11,7 +11,6 @@ from torch import Tensor
 from ..data.maps import Placement
 from ..files import PathLike
 from ..metrics import Mask
-from ..readers.files import format_of
 from ..structures import StudyBatch
 
 
@@ -35,20 +34,13 @@ def region_tokens(study: StudyBatch, scans: Sequence[MetaTensor], region: Region
     if isinstance(region, Box):
         name, touched = "the box", _box_tokens(study, scans, region)
     else:
-        name, mask = os.fspath(region), placed_mask(os.fspath(region), study, scans)
+        name, mask = os.fspath(region), Mask(os.fspath(region), study)
         if not mask.voxels.any():
             raise ValueError(f"{name} is empty: all its values are 0. Mark the region in it.")
         touched = mask.touched
     if not touched.any():
         raise ValueError(f"{name} touches nothing that the network sees of the scan. Check that it is this study's.")
     return touched
-
-
-def placed_mask(path: str, study: StudyBatch, scans: Sequence[MetaTensor]) -> Mask:
-    kind = scans[0].meta["kind"]
-    if format_of(path) != "dicom" and (format_of(path) == "picture") != (kind == "picture"):
-        raise ValueError(f"{path} cannot be placed on a {kind}. Save a volume's mask as NIfTI, and a picture's as PNG.")
-    return Mask(path, study)
 
 
 def _box_tokens(study: StudyBatch, scans: Sequence[MetaTensor], box: Box) -> Tensor:

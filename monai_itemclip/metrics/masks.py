@@ -9,8 +9,7 @@ from torch import Tensor
 
 from .. import readers
 from ..data.maps import Placement
-from ..readers.files import format_of
-from ..structures import SeriesLayout, StudyBatch, StudyLayout
+from ..structures import StudyBatch, StudyLayout
 
 
 class Mask:
@@ -28,14 +27,14 @@ class Mask:
             raise ValueError(f"{path} holds {1 + len(more)} images; save each finding's mask as one")
         self.voxels = np.asarray(image.as_tensor().numpy().any(0))
         self._affine = image.affine.numpy() if image.meta["kind"] == "volume" else None
-        sources = record.series if (record := study.studies[0].record) else ()
-        if self._affine is not None and any(format_of(source.path) == "picture" for source in sources):
-            raise ValueError(f"{path} is a volume, and its study is a picture; save the mask as a PNG of that size")
+        if all((series.picture is None) == (self._affine is None) for series in study.series):
+            kind, form = ("volume", "NIfTI") if self._affine is None else ("picture", "a PNG of the picture's size")
+            raise ValueError(f"{path} cannot be placed on a {kind}. Save the mask as {form}.")
         place = np.round(image.affine.numpy(), 3) + 0.0
         self.identity = (self.voxels.shape, *place.flat, hashlib.sha256(np.packbits(self.voxels).data).digest())
 
         lengths = [series.length for series in study.series]
-        fits = [self._affine is not None or _size(study, series) == self.voxels.shape[:2] for series in study.series]
+        fits = [series.picture == (self.voxels.shape[:2] if self._affine is None else None) for series in study.series]
         if not any(fits):
             raise ValueError(f"{path} is a picture of a size that none in the study has; draw it on the scan's grid")
         self._placement = Placement(study, self.voxels.shape, self._affine)
@@ -73,9 +72,3 @@ class Mask:
 
 def _repeated(flags: list[bool], lengths: list[int]) -> Tensor:
     return torch.from_numpy(np.repeat(flags, lengths))
-
-
-def _size(study: StudyBatch, series: SeriesLayout) -> tuple[int, ...]:
-    """The rows and columns of the picture that a series was made from, which preprocessing keeps centred."""
-    centre = (np.array(study.grid) * study.patches.shape[2:] - 1) / 2
-    return tuple(round(2 * place + 1) for place in (np.asarray(series.affine) @ [*centre, 1])[:2])

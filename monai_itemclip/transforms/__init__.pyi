@@ -13,4 +13,5 @@ from .intensity import (
     ScalePercentilesd as ScalePercentilesd,
     Windowd as Windowd,
 )
+from .stock import EachSeriesd as EachSeriesd
 from .study import LoadStudyd as LoadStudyd, SelectSeriesd as SelectSeriesd, StackSeriesd as StackSeriesd

@@ -47,23 +47,34 @@ class RandMirrord(_RandStudyd):
         self.findings_key = findings_key
 
     def change(self, study: list[MetaTensor], data: Data) -> list[MetaTensor]:
-        findings, names = data[self.findings_key], [series.meta["name"] for series in study]
-        swapped = [*map(swap_sides, findings), *(swap_sides(name, series=True) for name in names)]
-        has_picture = any(series.meta["kind"] == "picture" for series in study)
-        if None in swapped or (has_picture and swapped != [*findings, *names]) or not all(map(has_known_axes, study)):
+        if not (names := mirrored_names(study, data, self.findings_key)):
             return study
-        data[self.findings_key] = swapped[: len(findings)]
         return [
-            like(series, series.as_tensor().flip(1 + _left_right_axis(series)), name=name)
-            for series, name in zip(study, swapped[len(findings) :], strict=True)
+            like(series, series.as_tensor().flip(1 + left_right_axis(series)), name=name)
+            for series, name in zip(study, names, strict=True)
         ]
 
 
-def _left_right_axis(series: MetaTensor) -> int:
-    if series.meta["kind"] == "picture":
-        return 2
+def mirrored_names(study: Sequence[MetaTensor], data: Data, findings_key: str) -> list[str]:
+    """Swaps the sides in the findings, and gives the series' new names. Where that is unsafe, it does neither."""
+    findings, names = data[findings_key], [series.meta["name"] for series in study]
+    swapped: list[Any] = [*map(swap_sides, findings), *(swap_sides(name, series=True) for name in names)]
+    has_picture = any(series.meta["kind"] == "picture" for series in study)
+    if None in swapped or (has_picture and swapped != [*findings, *names]) or not all(map(has_known_axes, study)):
+        return []
+    data[findings_key] = swapped[: len(findings)]
+    return swapped[len(findings) :]
+
+
+def may_turn(study: Sequence[MetaTensor], findings: Sequence[str]) -> bool:
+    sided = any(swap_sides(series.meta["name"], series=True) != series.meta["name"] for series in study)
+    return not sided and all(map(holds_when_turned, findings))
+
+
+def left_right_axis(series: MetaTensor) -> int:
     steps = series.affine.numpy()[:3, :3]
-    return int(np.argmax(np.abs(steps[0]) / np.linalg.norm(steps, axis=0)))
+    across = steps[1 if series.meta["kind"] == "picture" else 0]  # a picture's columns, as it is displayed
+    return int(np.argmax(np.abs(across) / np.linalg.norm(steps, axis=0)))
 
 
 class RandTurnd(_RandStudyd):
@@ -77,8 +88,7 @@ class RandTurnd(_RandStudyd):
         self.findings_key = findings_key
 
     def change(self, study: list[MetaTensor], data: Data) -> list[MetaTensor]:
-        sided = any(swap_sides(series.meta["name"], series=True) != series.meta["name"] for series in study)
-        if sided or not all(map(holds_when_turned, data[self.findings_key])):
+        if not may_turn(study, data[self.findings_key]):
             return study
         *flips, transpose = self.R.rand(4) < 0.5
         images = [series.as_tensor().flip([1 + axis for axis in range(3) if flips[axis]]) for series in study]

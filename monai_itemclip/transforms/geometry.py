@@ -48,14 +48,19 @@ def has_known_axes(series: MetaTensor) -> bool:
     return series.meta.get("modality") != PREPARED or has_known_plane(series.meta["filename_or_obj"])
 
 
+def picture_size(series: MetaTensor) -> tuple[int, ...]:
+    """The rows and columns of the picture that a series was made from, which our own transforms keep centred."""
+    centre = series.affine.numpy() @ [*(np.array(series.shape[1:]) - 1) / 2, 1]
+    return tuple(series.meta.get("size") or (round(2 * place + 1) for place in centre[:2]))
+
+
 def _centred(source: _Source, size: int, step: float, mode: str) -> Axis:
     return Axis(source.axis, source.flipped, size, (source.length - 1 - step * (size - 1)) / 2, step, mode)
 
 
 def _resampled(series: MetaTensor, axes: Sequence[Axis], fill: float, **meta: str) -> MetaTensor:
     image, to_source = resample(series.as_tensor(), axes, fill)
-    to_world = series.affine.numpy() if series.meta["kind"] == "volume" else np.eye(4)
-    return like(series, image, to_world @ to_source, **(meta if has_known_axes(series) else {"plane": ""}))
+    return like(series, image, series.affine.numpy() @ to_source, **(meta if has_known_axes(series) else {"plane": ""}))
 
 
 class FitVolumesd(SeriesTransform):

@@ -3,7 +3,10 @@
 A series that the ItemizedCLIP authors' scripts have already clipped or windowed is not scaled a second time.
 """
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +14,8 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from torch import Tensor
 
+from ..readers.files import list_files
+from ..readers.names import series_name
 from ..readers.series import Unusable
 from ..readers.tensors import PREPARED
 from .study import SeriesTransform, like, require
@@ -41,6 +46,16 @@ class ScalePercentilesd(SeriesTransform):
         yield like(series, _scaled(image, float(low), float(high)))
 
 
+def _stored_window(path: str, name: str) -> tuple[str, str] | None:
+    """For one of RSNA's and CQ500's tensors: its window, and its series' name, which is by default its folder's."""
+    for file in map(Path, list_files(path)):
+        if found := re.fullmatch(r"img_(brain|blood|bone)\.pt", file.name):
+            unnamed = re.fullmatch(rf"(AX_)?{found[1]}(Window)?(_\d+)?", name, re.IGNORECASE)
+            folder = Path(os.path.abspath(file)).parent.name
+            return f"{found[1].title()}Window", series_name(folder) if unnamed else name
+    return None
+
+
 class Windowd(SeriesTransform):
     """Show each CT series through each of `windows`, {name: [low, high]} in Hounsfield units.
 
@@ -66,15 +81,19 @@ class Windowd(SeriesTransform):
                 raise ValueError(
                     f"{series.meta['filename_or_obj']} holds one window only; train with channels set to 1"
                 )
-            yield like(series, _scaled(series.as_tensor(), 0, 255))
+            named = _stored_window(series.meta["filename_or_obj"], series.meta["name"])
+            name = self._named("AX", *named) if named else series.meta["name"]
+            yield like(series, _scaled(series.as_tensor(), 0, 255), name=name)
             return
         images = {window: _scaled(series.as_tensor(), *ends) for window, ends in self.windows.items()}
         if self.as_channels:
             images = {"Windows": torch.cat(list(images.values()))}
         for window, image in images.items():
-            # Not str.format: the pattern may come from a model file, and format can walk attributes.
-            name = self.name.replace("{plane}", series.meta.get("plane", "AX")).replace("{window}", window)
-            yield like(series, image, name=name.replace("{name}", series.meta["name"]))
+            yield like(series, image, name=self._named(series.meta.get("plane", "AX"), window, series.meta["name"]))
+
+    def _named(self, plane: str, window: str, name: str) -> str:
+        # Not str.format: the pattern may come from a model file, and format can walk attributes.
+        return self.name.replace("{plane}", plane).replace("{window}", window).replace("{name}", name)
 
 
 class CheckHounsfieldd(SeriesTransform):
@@ -128,4 +147,4 @@ class Quantized(SeriesTransform):
         out = torch.empty(image.shape, dtype=torch.uint8)
         for part, values in zip(out.split(4, 1), image.split(4, 1), strict=True):  # within the processor's cache
             part.copy_(values.mul(255).round_())
-        yield like(series, out)
+        yield like(series, out, quantized=True)
