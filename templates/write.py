@@ -33,7 +33,11 @@ def formatted(value: Any, indent: int = 0) -> str:
 
 def _settings_first(config: dict[str, Any]) -> dict[str, Any]:
     """The plain values, which users change, above the parts that are built from them."""
-    return dict(sorted(config.items(), key=lambda item: isinstance(item[1], dict) or "@" in json.dumps(item[1])))
+
+    def is_part(value: Any) -> bool:
+        return "@" in json.dumps(value) or (isinstance(value, dict) and len(value) > 1)
+
+    return dict(sorted(config.items(), key=lambda item: is_part(item[1])))
 
 
 def _changed(config: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

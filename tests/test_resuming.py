@@ -186,6 +186,17 @@ def test_only_the_same_run_may_use_a_folder(folder, tmp_path):
     assert "unknown origin" in refusal(folder, output)
 
 
+def test_a_run_of_the_first_release_resumes_with_todays_bundle(shared, tmp_path, capsys):
+    released = shutil.copytree(shared / "released/2ee7c1f/head_ct", tmp_path / "r", copy_function=shutil.copyfile)
+    settings = {"dataset_dir": released / "data", "output_dir": released / "unfinished", "epochs": 60}
+    settings["output_dir"].chmod(0o755)
+    with pytest.raises(RuntimeError) as caught:
+        tiny.run_bundle("head_ct", "train", "small", "confidence", **settings, seed=1)
+    assert "a different seed." in str(caught.value.__cause__)
+    tiny.run_bundle("head_ct", "train", "small", "confidence", **settings)
+    assert "Resuming at step" in capsys.readouterr().out and (released / "unfinished/model.pt").exists()
+
+
 def test_a_worse_model_never_replaces_a_better_one(folder, tmp_path):
     output = shutil.copytree(folder / "unbroken", tmp_path / "run")
     (output / "checkpoint.pt").unlink()

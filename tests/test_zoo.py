@@ -72,6 +72,7 @@ def test_the_bundles_are_what_the_templates_give():
     files = {path: path.read_text() for path in (ROOT / "bundles").rglob("*") if path.is_file()}
     assert files == bundle_files(), "run python -m templates.write"
     assert bundle_names() == NAMES
+    assert max(text.count('"$') for path, text in files.items() if path.name == "train.json") <= 15
 
 
 @pytest.mark.parametrize("name", NAMES)

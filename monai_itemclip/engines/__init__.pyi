@@ -1,7 +1,7 @@
 from .atlas import fit_atlas as fit_atlas
 from .evaluator import StudyEvaluator as StudyEvaluator
 from .inferer import ZeroShotInferer as ZeroShotInferer
-from .launch import start_bundle as start_bundle
+from .launch import default_workers as default_workers, start_bundle as start_bundle
 from .method import Method as Method
 from .optimizer import adamw as adamw, warmup_cosine as warmup_cosine
 from .speed import speed_up as speed_up

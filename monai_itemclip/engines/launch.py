@@ -22,12 +22,17 @@ def start_bundle() -> None:
         sys.excepthook = _print_short
     parser, roots = workflow.parser, [workflow.init_id, workflow.run_id, workflow.final_id]
     correct_overrides(parser, given_overrides(), Path(workflow.config_root_path), roots)
-    if "device" in parser:
+    if "device" in parser:  # a config's own fallback to the CPU is no choice of the user's
         device = usable_device(parser.get_parsed_content("device"), chosen="is_available" not in str(parser["device"]))
         for precision in {"precision", "eval_precision"} & used_entries(parser, roots) if rank() == 0 else ():
             announce(device, uses_bf16(device, parser.get_parsed_content(precision)))
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and ranks() == 1:
         raise ValueError("under torchrun, list the bundle's multi_gpu_train.json last in --config_file")
+
+
+def default_workers() -> int:
+    """One for every four cores that this process may use, up to 8."""
+    return min(8, (os.process_cpu_count() or 1) // 4)
 
 
 def _print_short(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

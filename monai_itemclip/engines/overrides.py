@@ -19,8 +19,8 @@ _PLACES = {"bundle_root", "dataset_dir", "output_dir", "cache_dir"}  # every con
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", list: "a list"}
 _OPTIONAL = {"air", "max_gradient_norm"}  # numbers that may also be null
-_PATH = re.compile(r"(dataset|output|audit|explanations)_dir|manifest|model|bundle_root|(export_)?prompts_file")
-_OPTIONAL_PATH = re.compile(r"cache_dir|resume|taxonomy_file|\w+_weights")
+_PATH = re.compile(r"(dataset|output|explanations)_dir|manifest|model|bundle_root|(export_)?prompts_file")
+_OPTIONAL_PATH = re.compile(r"(cache|audit)_dir|resume|taxonomy_file|\w+_weights")
 # A switch, and the settings that are passed on but mean nothing while it is off.
 _SWITCHES = {
     "confidence": ("confidence_tolerance", "confidence_warmup", "audit_dir"),
@@ -89,7 +89,7 @@ def _references(config: Any, whole: bool = True) -> set[str]:
 
 def _meant(name: str, given: Any, parsed: Any) -> Any:
     """A setting as its author meant it: "false" is False, and a folder named 1.10 or run#2 keeps its name."""
-    if (optional := _OPTIONAL_PATH.fullmatch(name)) or _PATH.fullmatch(name):
+    if ((optional := _OPTIONAL_PATH.fullmatch(name)) or _PATH.fullmatch(name)) and not isinstance(parsed, dict):
         text = _typed(name, given)
         if text is None or (optional and text.lower() in ("null", "none")):
             return None

@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import re
 import signal
 import threading
 import warnings
@@ -29,7 +30,7 @@ _FREE = {
     *("manifest", "prompts_file", "device", "workers", "token_budget", "recompute", "precision", "resume"),
     *("eval_batch_size", "log_interval", "checkpoint_interval", "timeout_minutes", "compile_layers", "packed_kernel"),
 }
-_WIRING = {"train", "validate", "run", "graph_text"}
+_WIRING = {"train", "validate", "run"}
 _SIGNALS: dict[int, str] = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "Ctrl-C"}
 _PACKAGES = ("monai_itemclip", "monai", "torch", "pytorch-ignite", "transformers", "numpy")
 
@@ -169,7 +170,9 @@ class Checkpointer:
         names = ours.keys() | theirs.keys()
         if len({run["config"].get("_meta_", {}).get("version") for run in (self.run, other)}) > 1:
             # Another version of the bundle joins the same parts in another way.
-            names = {name for name in ours.keys() & theirs.keys() - _WIRING if not str(theirs[name]).startswith("$")}
+            names = {
+                name for name in ours.keys() & theirs.keys() - _WIRING if not re.search(r"(^|')\$", str(theirs[name]))
+            }
         if differing := sorted(name for name in names if ours.get(name) != theirs.get(name)):
             raise ValueError(
                 f"{place} holds a run with a different {', '.join(differing)}. Choose another output_dir, "
@@ -187,7 +190,7 @@ class Checkpointer:
         for name, part in self.parts.items():
             if name in checkpoint or name != "learnt_scans":  # which the first checkpoints lack
                 part.load_state_dict(checkpoint[name])
-        self._saved_step = trainer.state.iteration = trainer.sampler.start = step = checkpoint["step"]
+        self._saved_step = trainer.state.iteration = step = checkpoint["step"]
         trainer.state.epoch, trainer.unreadable = step // trainer.state.epoch_length, checkpoint["unreadable"]
         if rank() == 0:
             print(f"Resuming at step {step} of {trainer.sampler.steps}.")

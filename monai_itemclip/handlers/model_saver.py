@@ -22,7 +22,8 @@ class ModelSaver:
     """
 
     def __init__(self, path: PathLike, loader: StudyLoader, evaluator: Any = None, interval: int = 1) -> None:
-        self.path, self.loader, self.evaluator, self.interval = Path(path), loader, evaluator, interval
+        self.path, self.loader, self.interval = Path(path), loader, interval
+        self.evaluator = evaluator if getattr(evaluator, "active", True) else None
         self._written: dict[str, Any] | None = None
 
     def attach(self, engine: Engine) -> None:

@@ -3,6 +3,7 @@ from ..storage.dense import ImageEncoder as ImageEncoder
 from ..storage.export import FixedPrompts as FixedPrompts
 from ..storage.model_file import read_model as read_model, write_model as write_model
 from ..ultrasound.graph import GraphTextEncoder as GraphTextEncoder
+from ..ultrasound.text_tower import with_graph as with_graph
 from ..words.encoder import WordEncoder as WordEncoder
 from .adapter import BackboneAdapter as BackboneAdapter
 from .classifier import Classifier as Classifier
