@@ -2,6 +2,7 @@
 
 import json
 import sys
+import traceback
 from pathlib import Path
 
 import fire
@@ -153,7 +154,7 @@ def test_a_gpu_that_torch_cannot_use_is_an_error(phantoms, tmp_path, monkeypatch
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(RuntimeError) as caught:
         command(monkeypatch, phantoms, "train small", "--output_dir", tmp_path / "out")
-    assert "NVIDIA GPU" in str(caught.value.__cause__.__cause__.__cause__) and not (tmp_path / "out").exists()
+    assert "NVIDIA GPU" in "".join(traceback.format_exception(caught.value)) and not (tmp_path / "out").exists()
     search = ["search", str(phantoms / "model.pt"), str(phantoms), "--prompt", "glioma"]
     assert main(search) == 1 and "--device cpu" in capsys.readouterr().err
     assert main([*search, "--device", "cpu"]) == 0 and "Device:  cpu" in capsys.readouterr().err
