@@ -23,10 +23,12 @@ def data(tmp_path_factory):
     return folder
 
 
-def test_the_stock_trainer_trains_with_our_loss(data):
-    trainer = stock_trainer.main(data, epochs=1)
-    assert math.isfinite(trainer.state.output["loss"])
-    assert all(weights.grad is not None for weights in trainer.network.parameters())
+def test_the_stock_trainer_learns_which_studies_have_each_finding(data):
+    torch.manual_seed(0)
+    trainer = stock_trainer.main(data, epochs=100)
+    images, target, (texts,), _ = stock_trainer.prepare_batch(list(trainer.data_loader.dataset), "cpu", False)
+    # The mean of each text's AUROC over the studies, so that a text's frequency alone gains nothing.
+    assert roc_auc_score(target, trainer.network.eval()(images, texts)["ila"].detach()) > 0.9
 
 
 def test_a_plain_loop_learns_and_its_encoder_starts_a_classifier(data, tmp_path):

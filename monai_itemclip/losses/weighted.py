@@ -42,7 +42,7 @@ class WeightedLoss(_Loss):
 class ItemizedLoss(WeightedLoss):
     """ILA + iis_weight IIS + mps_weight MPS + kta_weight KTA, by default as published for brain MRI (arXiv 2512.11141).
 
-    On plain tensors, the input holds each term's logits, by the names below.
+    On plain tensors, the input holds each term's logits, as `ItemizedHead` gives them.
 
     >>> logits = dict.fromkeys(["ila", "mps", "kta"], torch.zeros(2, 2)) | {"iis": torch.zeros(2, 2, 2)}
     >>> ItemizedLoss()(logits, torch.eye(2))
