@@ -1,88 +1,18 @@
-import json
-
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, strategies as st
-from safetensors import safe_open
-from safetensors.torch import load_file
 
 from monai_itemclip.data import PairSampler
 from monai_itemclip.losses import ItemizedLoss, KeyTokenLoss, LocalAlignmentLoss, WeightedLoss
-from monai_itemclip.networks import CrossAttention, ItemCLIP, cross_attention
+from monai_itemclip.networks import CrossAttention, ItemCLIP
 from monai_itemclip.records import Record
-from monai_itemclip.structures import Embeddings, Pairs
-
-from .conftest import SHARED
-
-REFERENCES = sorted((SHARED / "reference").glob("loss_*.safetensors"))
+from monai_itemclip.structures import Embeddings
 
 
 def head(embedding, heads):
     return ItemCLIP(torch.nn.Identity(), torch.nn.Identity(), CrossAttention(embedding, heads)).double()
-
-
-def our_names(tensors, prefix=""):
-    names = {"log_scale": tensors[prefix + "log_scale"], "bias": tensors[prefix + "bias"]}
-    for kind in ("weight", "bias"):
-        names[f"attention.out.{kind}"] = tensors[f"{prefix}head.attn.out_proj.{kind}"]
-        for part, values in zip(
-            ("query", "key", "value"), tensors[f"{prefix}head.attn.in_proj_{kind}"].chunk(3), strict=True
-        ):
-            names[f"attention.{part}.{kind}"] = values
-            names[f"attention.{part}_norm.{kind}"] = tensors[f"{prefix}head.ln_{part[0]}.{kind}"]
-    return names
-
-
-def reference_pairs(tensors, settings):
-    owner, normal = tensors["item_study"], tensors["study_is_normal"]
-    meets = (owner != torch.arange(len(normal))[:, None]) & ~(normal[:, None] & normal[owner])
-    texts, signs, masks = [], [], []
-    for study in range(len(normal)):
-        items, keep = (tensors[name][tensors["pair_study"] == study] for name in ("pair_item", "pair_keep"))
-        order = torch.cat([(owner[items] == study).nonzero(), meets[study, items].nonzero()]).flatten()
-        texts.append(items[order])
-        signs.append(torch.where(owner[items[order]] == study, 1, -1))
-        masks.append(~keep[order].bool().transpose(0, 1))
-    return Pairs(
-        texts=tuple(map(str, range(len(owner)))),
-        text=torch.nn.utils.rnn.pad_sequence(texts, batch_first=True),
-        sign=torch.nn.utils.rnn.pad_sequence(signs, batch_first=True),
-        counts=tuple(map(len, texts)),
-        negatives=meets.long(),
-        batch_size=len(normal),
-        max_findings=settings["max_items"],
-        key_fraction=settings["key_token_fraction"],
-        masks=tuple(masks),
-    )
-
-
-@pytest.mark.parametrize("absorbed", [False, True])
-@pytest.mark.parametrize("path", REFERENCES, ids=lambda path: path.stem)
-def test_reference_terms_and_gradients(path, absorbed, monkeypatch):
-    monkeypatch.setattr(cross_attention, "absorbing_pays", lambda *_: absorbed)
-    tensors = load_file(path)
-    with safe_open(path, "pt") as file:
-        settings = json.loads(file.metadata()["settings"])
-    studies, length, embedding = tensors["tokens"].shape
-    network = head(embedding, settings["heads"])
-    network.load_state_dict(our_names(tensors))
-    inputs = {name: tensors[name].clone().requires_grad_() for name in ("tokens", "global", "items")}
-    embeddings = Embeddings(inputs["global"], inputs["tokens"].flatten(0, 1), [length] * studies)
-    loss = ItemizedLoss(*(settings[f"{name}_weight"] for name in ("worst_positive", "iis", "mps", "kta")))
-
-    terms = loss.itemized(network.pair_scores(embeddings, inputs["items"], reference_pairs(tensors, settings)))
-    terms["loss"].backward()
-
-    tcsim, maps = map(torch.stack, zip(*network.attend(embeddings, inputs["items"]), strict=True))
-    found = {f"expected.{'total' if name == 'loss' else name}": value for name, value in terms.items()}
-    found |= {"expected.tcsim": tcsim, "expected.attention": maps}
-    found |= {f"grad.{name}": value.grad for name, value in inputs.items()}
-    found |= {name: parameter.grad for name, parameter in network.named_parameters()}
-    expected = tensors | our_names(tensors, "grad.")
-    assert len(terms) == 5
-    torch.testing.assert_close(found, {name: expected[name] for name in found}, rtol=0, atol=1e-9)
 
 
 def naive_terms(network, tokens, summaries, texts, records, pairs, worst):

@@ -8,6 +8,8 @@ from hypothesis import given, strategies as st
 
 from monai_itemclip import losses
 
+from .reference import inputs, naive as definitions, ours as package
+
 SEEDS, STUDIES, TEXTS = st.integers(0, 2**16), st.integers(1, 4), st.integers(1, 5)
 
 
@@ -133,3 +135,31 @@ def test_the_example_in_the_docstring_runs(name):
     example = doctest.DocTestParser().get_doctest(loss.__doc__, {"torch": torch, name: loss}, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+def test_the_head_and_the_plain_loss_give_the_definitions_when_every_study_meets_every_text():
+    tensors, settings = inputs.itemized()
+    normal, own = tensors["study_is_normal"], tensors["item_study"] == torch.arange(4)[:, None]
+    tensors["pair_study"], tensors["pair_item"] = torch.ones_like(own).nonzero().T
+    tensors["pair_keep"] = torch.ones(own.numel(), 2, 11)
+    head = losses.ItemizedHead(8, heads=2, key_fraction=0.25).double().eval()
+    head.network.load_state_dict(package.our_names(tensors))
+    learnt = inputs.leaves(tensors, "tokens", "items", "global")
+    logits = head(learnt["tokens"], learnt["items"], learnt["global"])
+    meets = own | ~(normal[:, None] & normal[tensors["item_study"]])
+    total = losses.ItemizedLoss(1.75, 0.5, 0.3, 1.25)(logits, own, meets, max_findings=5)
+    found = {"expected.total": total} | inputs.gradients(total, learnt)
+    expected = definitions.itemized(tensors, settings)
+    torch.testing.assert_close(found, {name: expected[name] for name in found}, rtol=0, atol=1e-9)
+
+
+def test_the_head_masks_tokens_in_training_by_torch_s_seed_and_checks_its_input():
+    head, tokens, texts = losses.ItemizedHead(8, 2, keep_probability=0.5), torch.randn(2, 30, 8), torch.randn(3, 8)
+    first, again, other = ((torch.manual_seed(seed), head(tokens, texts)["ila"])[1] for seed in (0, 0, 1))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    with pytest.raises(ValueError, match=r"tokens of shape \(B, T, E=8\), found \(2, 8, 30\)"):
+        head(tokens.mT, texts)
+    with pytest.raises(ValueError, match="studies of shape"):
+        head(tokens, texts, torch.randn(3, 8))
+    with pytest.raises(ValueError, match="key_fraction=5"):
+        losses.ItemizedHead(8, key_fraction=5)

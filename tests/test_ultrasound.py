@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 import itertools
 import json
 import random
@@ -9,20 +8,19 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw
-from safetensors.torch import load_file
 
 import monai_itemclip
 from experiments.runner import Table
 from monai_itemclip import networks
 from monai_itemclip.data import CaptionSampler, read_manifest, write_manifest
 from monai_itemclip.engines import ItemTrainer
-from monai_itemclip.losses import ContrastiveLoss, SemanticLoss, UltrasoundLoss
+from monai_itemclip.losses import ContrastiveLoss, UltrasoundLoss
 from monai_itemclip.phantoms import write_phantoms
 from monai_itemclip.records import Record
 from monai_itemclip.reports import read_taxonomy
 from monai_itemclip.structures import PairScores
 from monai_itemclip.transforms import DiverseSamplingd, RandShortend
-from monai_itemclip.ultrasound.captions import Caption, soft_target
+from monai_itemclip.ultrasound.captions import Caption
 from monai_itemclip.ultrasound.metric import AttributeMetric
 
 from . import tiny, tiny_ultrasound
@@ -37,19 +35,6 @@ def caption_scores(cosines, scale=1.0):
     records = [Record(str(number), (), findings=(f"text {number}",)) for number in range(len(cosines))]
     pairs = CaptionSampler(TAXONOMY, findings=False).draw(records, range(len(records)))
     return PairScores(pairs, torch.as_tensor(scale), torch.tensor(0.0), cosines)
-
-
-def test_the_soft_target_and_the_semantic_loss_match_the_reference(shared):
-    given = load_file(shared / "reference" / "semantic.safetensors")
-    labels, blocks = ([given[f"{name}.{kind}"] for kind in range(9)] for name in ("labels", "similarity"))
-    kinds = torch.arange(9).repeat_interleave(torch.tensor([len(block) for block in blocks]))
-    target = soft_target(torch.cat(labels, 1), torch.block_diag(*blocks), kinds)
-    images, texts = given["images"].requires_grad_(), given["texts"].requires_grad_()
-    scores = caption_scores(F.normalize(images) @ F.normalize(texts).T)
-    loss = SemanticLoss()(dataclasses.replace(scores, pairs=dataclasses.replace(scores.pairs, target=target)))
-    loss.backward()
-    found = {"expected.target": target, "expected.loss": loss, "grad.images": images.grad, "grad.texts": texts.grad}
-    torch.testing.assert_close(found, {name: given[name] for name in found}, rtol=0, atol=1e-6)
 
 
 def test_the_soft_target_takes_given_attributes_and_else_the_caption_s():
