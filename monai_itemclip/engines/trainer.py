@@ -86,9 +86,10 @@ class ItemTrainer(SupervisedTrainer):
             epoch_length = epoch_length or self.sampler.epoch_length
             if (steps := max_epochs * epoch_length) > self.sampler.steps:
                 raise ValueError(f"the run has {steps} steps and its sampler {self.sampler.steps}; set epochs on both")
-        defaults = {"prepare_batch": PairSampler(), "decollate": False, "non_blocking": True, "optim_set_to_none": True}
+        kwargs.setdefault("prepare_batch", PairSampler())
+        kwargs = {"decollate": False, "non_blocking": True, "optim_set_to_none": True, **kwargs}
         super().__init__(
-            device, max_epochs, train_data_loader, network, optimizer, loss_function, epoch_length, **defaults | kwargs
+            device, max_epochs, train_data_loader, network, optimizer, loss_function, epoch_length, **kwargs
         )
         self.token_budget, self.max_gradient_norm = token_budget, max_gradient_norm
         self.autocast = autocast(device, precision)
