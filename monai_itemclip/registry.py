@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, overload
 
 RENAMED: dict[str, str] = {}  # our classes: the name in earlier releases' files, and today's
-_OUTSIDE = "registered:"  # before the name of any other class, so that none of ours can ever be taken for it
+OUTSIDE = "registered:"  # before the name of any other class, so that none of ours can ever be taken for it
 _CLASSES: dict[str, type] = {}
 
 
@@ -35,10 +35,10 @@ def register(cls: Any = None, /, *, name: str | None = None) -> Any:
         return functools.partial(register, name=name)
     if not isinstance(cls, type) or not cls.__dictoffset__:
         raise ValueError(f"expected a class without __slots__ to register, found {cls!r}")
-    key = _OUTSIDE + (name or cls.__name__)
+    key = OUTSIDE + (name or cls.__name__)
     if known := next((other for other, each in _CLASSES.items() if each is cls), None):
         if name and known != key:
-            raise ValueError(f"{_dotted(cls)} is registered already, as {known.removeprefix(_OUTSIDE)!r}")
+            raise ValueError(f"{_dotted(cls)} is registered already, as {known.removeprefix(OUTSIDE)!r}")
         return cls
     # A notebook's cell that runs again replaces its class. Two that a function made may differ.
     if key in _CLASSES and (_dotted(_CLASSES[key]) != _dotted(cls) or "<locals>" in _dotted(cls)):
@@ -69,7 +69,7 @@ def describe(value: Any, exact: bool = False) -> Any:
     """A part, and the parts inside it, as JSON data. `exact` keeps tuples, which others' classes may rely on."""
     if label := getattr(value, "__dict__", {}).get("_stored_as"):
         settings = value.settings() if isinstance(value, Stored) else value._stored_arguments
-        return {**label, **describe(settings, label["_part_"].startswith(_OUTSIDE))}
+        return {**label, **describe(settings, label["_part_"].startswith(OUTSIDE))}
     if isinstance(value, Mapping):
         if exact and not all(isinstance(key, str) for key in value):
             raise ValueError(f"a model file holds only dictionaries with strings as keys, found the keys {list(value)}")
@@ -81,10 +81,14 @@ def describe(value: Any, exact: bool = False) -> Any:
         return value
     if type(value) in _CLASSES.values():
         raise ValueError(f"a {_dotted(type(value))} was built before its class was registered; register it first")
+    if isinstance(value, type) or inspect.isroutine(value) or not callable(value):
+        raise ValueError(
+            f"the argument {value!r} cannot be stored in a model file. Give a number, a string, a list, a dictionary, "
+            "or an instance of a class that was given to monai_itemclip.register."
+        )
     raise ValueError(
-        f"{_dotted(type(value))} cannot be stored in a model file, which holds only plain data and registered classes. "
-        f"If it is a part of the network or the preprocessing, call monai_itemclip.register({type(value).__name__}) "
-        "before it is built. Give any other argument as a number, a string or a list."
+        f"{_dotted(type(value))} cannot be stored in a model file until it is registered. "
+        f"Call monai_itemclip.register({type(value).__name__}) before one is built."
     )
 
 
@@ -109,7 +113,7 @@ def rebuild(value: Any) -> Any:
 
 def _class_named(name: str) -> type:
     name = RENAMED.get(name, name)
-    if not name.startswith(_OUTSIDE):
+    if not name.startswith(OUTSIDE):
         for package in ("networks", "transforms", "data"):  # whose classes load on first use
             if name in (module := importlib.import_module(f"{__package__}.{package}")).__all__:
                 getattr(module, name)
@@ -119,7 +123,7 @@ def _class_named(name: str) -> type:
         _import_plugins()
     if name not in _CLASSES:
         raise ValueError(
-            f"the class {name.removeprefix(_OUTSIDE)!r} is not registered. Import the module that gives it to "
+            f"the class {name.removeprefix(OUTSIDE)!r} is not registered. Import the module that gives it to "
             "monai_itemclip.register, or name that module in the environment variable ITEMCLIP_IMPORTS."
         )
     return _CLASSES[name]

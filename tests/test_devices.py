@@ -92,14 +92,17 @@ def test_compiled_layers_give_the_same_gradient_from_one_graph_for_all_layouts(m
 def test_drop_path_skips_a_branch_for_the_study_that_drew_it_and_scales_the_others():
     torch.manual_seed(0)
     block, x = blocks.Block(8, 2).double(), torch.randn(9, 8, dtype=torch.float64)
-    first, second = blocks.Path([3, 2], torch.tensor([0, 1, 2, 7, 8]), 1.25), blocks.Path([4], torch.arange(3, 7), 2.0)
+    first, second = (
+        blocks.Survivors([3, 2], torch.tensor([0, 1, 2, 7, 8]), 1.25),
+        blocks.Survivors([4], torch.arange(3, 7), 2.0),
+    )
     qkv = block.qkv(block.norm1(x)).unflatten(1, (3, 2, -1))
     middle = x + torch.tensor([1.25] * 3 + [0] * 4 + [1.25] * 2)[:, None] * block.proj(
         blocks.packed_attention(qkv, [3, 4, 2])
     )
     expected = middle + torch.tensor([0] * 3 + [2] * 4 + [0] * 2)[:, None] * blocks._mlp(block, middle)
     torch.testing.assert_close(block(x, [3, 4, 2], [first, second]), expected)
-    nobody = blocks.Path([], torch.arange(0), 2.0)
+    nobody = blocks.Survivors([], torch.arange(0), 2.0)
     (found := block(x, [9], [nobody, nobody])).sum().backward()
     assert torch.equal(found, x) and not any(parameter.grad.any() for parameter in block.parameters())
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..registry import Stored
 from ..structures import Embeddings, StudyBatch
-from .vit import MEAN, STD, repeated, sine_grid
+from .vit import MEAN, STD, check_patches, repeated, sine_grid
 
 # Sizes only. A model file can set these, so none may name code or a download. Dropout is left out too: its draws
 # would depend on how a batch is split.
@@ -92,14 +92,12 @@ class BackboneAdapter(Stored, nn.Module):
         return self
 
     def forward(self, batch: StudyBatch) -> Embeddings:
-        if (batch.grid, batch.patches.shape[1:]) != (self.grid, self.patch_shape):
-            raise ValueError(
-                f"the backbone was built for {self.grid} patches of {self.patch_shape}, and the batch has "
-                f"{batch.grid} of {tuple(batch.patches.shape[1:])}. Give it the loader's shape, patch and channels."
-            )
+        check_patches(batch, self.grid, self.patch_shape)
         series = [series.length for series in batch.series]
         places = batch.cells + math.prod(batch.grid) * repeated(torch.arange(len(series)).to(batch.cells), series)
-        voxels = unpatched(_filled(batch, places), batch.grid).to(self.projection.weight.dtype)
+        patches = batch.patches.new_zeros(len(series) * math.prod(batch.grid), *self.patch_shape)
+        patches[places] = batch.patches
+        voxels = unpatched(patches, batch.grid).to(self.projection.weight.dtype)
         # oneDNN's bfloat16 convolutions are wrong on some small maps (pytorch/pytorch#163347, pytorch/pytorch#169688).
         with torch.autocast("cpu", enabled=False):
             features = self.features(voxels)
@@ -194,12 +192,6 @@ def _layers(net: Any) -> list[nn.Sequential]:
 
 def _width(layer: Any) -> int:
     return layer[-1].conv2.out_channels * layer[-1].expansion
-
-
-def _filled(batch: StudyBatch, places: Tensor) -> Tensor:
-    patches = batch.patches.new_zeros(len(batch.series) * math.prod(batch.grid), *batch.patches.shape[1:])
-    patches[places] = batch.patches
-    return patches
 
 
 def unpatched(patches: Tensor, grid: Sequence[int]) -> Tensor:

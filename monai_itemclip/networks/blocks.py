@@ -1,4 +1,4 @@
-"""A transformer layer over packed tokens, and fixed position codes."""
+"""A transformer layer for packed or dense tokens, and fixed position codes."""
 
 import functools
 import itertools
@@ -10,14 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def attention(qkv: Tensor, bias: Tensor | None = None) -> Tensor:
+    """(groups, tokens, 3, heads, size) -> (groups, tokens, width). `bias` is added to the scores."""
+    q, k, v = (each.transpose(1, 2) for each in qkv.unbind(2))
+    return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)
+
+
 def packed_attention(qkv: Tensor, lengths: Sequence[int]) -> Tensor:
     """(tokens, 3, heads, size) -> (tokens, width). Each run of tokens attends within itself."""
     runs = [(len(list(same)), length) for length, same in itertools.groupby(lengths)]
     parts = qkv.split([count * length for count, length in runs]) if len(runs) > 1 else [qkv]
-    mixed = []
-    for part, run in zip(parts, runs, strict=True):
-        q, k, v = (each.transpose(1, 2) for each in part.unflatten(0, run).unbind(2))
-        mixed.append(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(len(part), -1))
+    mixed = [attention(part.unflatten(0, run)).flatten(0, 1) for part, run in zip(parts, runs, strict=True)]
     return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
 
@@ -32,10 +35,15 @@ def varlen_attention(qkv: Tensor, lengths: Sequence[int]) -> Tensor:
     return varlen_attn(q, k, v, ends, ends, max(lengths), max(lengths)).flatten(1)  # type: ignore[union-attr]
 
 
-class Path(NamedTuple):
+# Which tokens attend together. For packed tokens, the lengths of their runs. For (groups, tokens, width), a bias for
+# `attention` that hides the absent ones.
+Runs = Sequence[int] | Tensor
+
+
+class Survivors(NamedTuple):
     """The tokens that take a branch under drop path. The others skip its arithmetic."""
 
-    lengths: Sequence[int]  # of their runs
+    runs: Runs
     rows: Tensor | None = None  # None: all of them
     factor: float = 1.0
 
@@ -66,15 +74,19 @@ class Block(nn.Module):
         self.fc1, self.fc2 = nn.Linear(width, hidden or 4 * width), nn.Linear(hidden or 4 * width, width)
         self.gain1, self.gain2 = (nn.Parameter(torch.ones(width)) if layer_scale else None for _ in range(2))
 
-    def forward(self, x: Tensor, lengths: Sequence[int], paths: Sequence[Path] | None = None) -> Tensor:
-        """`paths` has one for each of the two branches."""
-        first, second = paths or (Path(lengths), Path(lengths))
-        qkv = self._tokenwise(_qkv, _taken(x, first)).unflatten(1, (3, self.heads, -1))
-        attention = varlen_attention if self.packed_kernel and self.training else packed_attention
-        # Even with no tokens the maps run, so that DDP and the optimizer get a gradient for each parameter.
-        mixed = attention(qkv, first.lengths) if first.lengths else qkv[:, 0].flatten(1)
-        x = _add(x, self.proj(mixed), self.gain1, first)
+    def forward(self, x: Tensor, runs: Runs, survivors: Sequence[Survivors] | None = None) -> Tensor:
+        """`survivors` has one for each of the two branches."""
+        first, second = survivors or (Survivors(runs), Survivors(runs))
+        qkv = self._tokenwise(_qkv, _taken(x, first)).unflatten(x.ndim - 1, (3, self.heads, -1))
+        x = _add(x, self.proj(self._attend(qkv, first.runs)), self.gain1, first)
         return _add(x, self._tokenwise(_mlp, _taken(x, second)), self.gain2, second)
+
+    def _attend(self, qkv: Tensor, runs: Runs) -> Tensor:
+        if isinstance(runs, Tensor):
+            return attention(qkv, runs)
+        if not runs:  # the maps still run, so that DDP and the optimizer get a gradient for each parameter
+            return qkv[:, 0].flatten(1)
+        return (varlen_attention if self.packed_kernel and self.training else packed_attention)(qkv, runs)
 
     def _tokenwise(self, part: Callable[[Block, Tensor], Tensor], x: Tensor) -> Tensor:
         """Only these parts are compiled. They see no layout, so one graph serves every layer and batch."""
@@ -97,15 +109,15 @@ def _compiled(part: Callable[[Block, Tensor], Tensor]) -> Callable[[Block, Tenso
     return torch.compile(part, fullgraph=True)
 
 
-def _taken(x: Tensor, path: Path) -> Tensor:
-    return x if path.rows is None else x.index_select(0, path.rows)
+def _taken(x: Tensor, taken: Survivors) -> Tensor:
+    return x if taken.rows is None else x.index_select(0, taken.rows)
 
 
-def _add(x: Tensor, branch: Tensor, gain: Tensor | None, path: Path) -> Tensor:
+def _add(x: Tensor, branch: Tensor, gain: Tensor | None, taken: Survivors) -> Tensor:
     branch = branch if gain is None else branch * gain
-    if path.rows is None:
-        return x.add(branch, alpha=path.factor)
-    return x.index_add(0, path.rows, branch.to(x.dtype), alpha=path.factor)
+    if taken.rows is None:
+        return x.add(branch, alpha=taken.factor)
+    return x.index_add(0, taken.rows, branch.to(x.dtype), alpha=taken.factor)
 
 
 def sine_code(length: int, width: int, period: float = 10_000.0) -> Tensor:

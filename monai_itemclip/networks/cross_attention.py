@@ -37,16 +37,16 @@ class _Projected(Memory):
     """Maps every token once. The cheaper order for many texts."""
 
     def __init__(self, keys: Tensor, values: Tensor) -> None:
-        self.keys, self.values = keys.permute(1, 2, 0), values.transpose(0, 1)
+        self.keys, self.values = keys.transpose(-3, -2).transpose(-2, -1), values.transpose(-3, -2)
 
     def scores(self, queries: Tensor) -> Tensor:
-        return torch.bmm(queries, self.keys)
+        return queries @ self.keys
 
     def read(self, weights: Tensor, at: Tensor | None = None) -> Tensor:
         if at is not None:
             dense = weights.new_zeros(*weights.shape[:2], self.values.shape[1])
             weights = dense.scatter_(2, at.expand_as(weights), weights)
-        return torch.bmm(weights, self.values)
+        return weights @ self.values
 
     def found(self, queries: Tensor) -> Tensor:
         keys, values = (F.pad(each, (0, 0, 0, 1))[None] for each in (self.keys.mT, self.values))
@@ -81,7 +81,7 @@ def absorbing_pays(texts: int, tokens: float, heads: int, embedding: int) -> boo
 def attention_weights(scores: Tensor, hidden: Tensor | None = None) -> Tensor:
     """A softmax with one more key, which scores 0 and is never hidden, so that a text may attend to nothing."""
     scores = scores if hidden is None else torch.where(hidden, -torch.inf, scores)
-    return F.pad(at_least_float32(scores), (0, 1)).softmax(2)[..., :-1]
+    return F.pad(at_least_float32(scores), (0, 1)).softmax(-1)[..., :-1]
 
 
 class CrossAttention(Stored, nn.Module):
@@ -98,6 +98,11 @@ class CrossAttention(Stored, nn.Module):
             nn.init.xavier_uniform_(linear.weight, gain=0.5**0.5)
             nn.init.zeros_(linear.bias)
 
+    def forward(self, texts: Tensor, tokens: Tensor, hidden: Tensor) -> Tensor:
+        """For dense (studies, tokens, embedding), of which some are `hidden`: (studies, texts, embedding)."""
+        memory = _Projected(*self._keys_and_values(tokens))
+        return self.merge(memory.read(attention_weights(memory.scores(self.queries(texts)), hidden[:, None, None])))
+
     def queries(self, texts: Tensor) -> Tensor:
         """(texts, embedding) -> (heads, texts, size)."""
         queries = self.query(self.query_norm(texts)).unflatten(1, (self.heads, -1)).transpose(0, 1)
@@ -105,24 +110,28 @@ class CrossAttention(Stored, nn.Module):
 
     def memories(self, tokens: Tensor, lengths: Sequence[int], texts: int) -> Iterator[Memory]:
         """Each study's memory, in the order that costs less for this many texts a study."""
-        key, value = self._folded(self.key_norm, self.key), self._folded(self.value_norm, self.value)
-
-        def standardised(tokens: Tensor) -> Tensor:  # the part that the two LayerNorms share
-            return F.layer_norm(tokens, tokens.shape[1:], eps=self.key_norm.eps).to(tokens.dtype)
-
         if absorbing_pays(texts, sum(lengths) / len(lengths), self.heads, self.embedding):
-            return (_Absorbed(standardised(own), key, value) for own in tokens.split(list(lengths)))
-        tokens = standardised(tokens)
-        keys, values = (
-            F.linear(tokens, weight.flatten(0, 1), bias.flatten()).unflatten(1, bias.shape).split(list(lengths))
-            for weight, bias in (key, value)
-        )
-        return map(_Projected, keys, values, strict=True)
+            key, value = self._maps()
+            return (_Absorbed(self._standardised(own), key, value) for own in tokens.split(list(lengths)))
+        return map(_Projected, *(each.split(list(lengths)) for each in self._keys_and_values(tokens)), strict=True)
 
     def merge(self, read: Tensor) -> Tensor:
-        """(heads, texts, size) -> (texts, embedding)."""
-        return self.out(read.transpose(0, 1).flatten(1))
+        """(..., heads, texts, size) -> (..., texts, embedding)."""
+        return self.out(read.transpose(-3, -2).flatten(read.ndim - 2))
 
-    def _folded(self, norm: nn.LayerNorm, linear: nn.Linear) -> _Map:
-        weight, bias = linear.weight * norm.weight, linear.bias + (linear.weight * norm.bias).sum(1)
-        return _Map(weight.unflatten(0, (self.heads, -1)), bias.unflatten(0, (self.heads, -1)))
+    def _standardised(self, tokens: Tensor) -> Tensor:
+        """The part that the two LayerNorms share."""
+        return F.layer_norm(tokens, (self.embedding,), eps=self.key_norm.eps).to(tokens.dtype)
+
+    def _maps(self) -> list[_Map]:
+        maps = []
+        for norm, linear in ((self.key_norm, self.key), (self.value_norm, self.value)):
+            weight, bias = linear.weight * norm.weight, linear.bias + (linear.weight * norm.bias).sum(1)
+            maps.append(_Map(weight.unflatten(0, (self.heads, -1)), bias.unflatten(0, (self.heads, -1))))
+        return maps
+
+    def _keys_and_values(self, tokens: Tensor) -> list[Tensor]:
+        """Each (..., tokens, heads, size)."""
+        maps, tokens = self._maps(), self._standardised(tokens)
+        mapped = (F.linear(tokens, weight.flatten(0, 1), bias.flatten()) for weight, bias in maps)
+        return [each.unflatten(tokens.ndim - 1, (self.heads, -1)) for each in mapped]

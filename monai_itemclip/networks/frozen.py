@@ -1,6 +1,6 @@
 """A pretrained ViT that stays as it is, under a small trained map: for sets too small to fine-tune on."""
 
-import hashlib
+import itertools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,8 @@ from ..files import PathLike, replacing
 from ..registry import Stored
 from ..structures import Embeddings, StudyBatch, derived_seed
 from .itemclip import ItemCLIP
-from .vit import StudyEncoder, normalised, repeated, sine_grid
+from .provenance import digest
+from .vit import StudyEncoder, check_patches, repeated, sine_grid
 
 MAX_CACHED_BYTES = 8 << 30  # that one run adds
 _POSITION_SHARE = 0.5
@@ -54,15 +55,14 @@ class FrozenEncoder(Stored, nn.Module):
         self.dropout, self.cache_dir = dropout, cache_dir
         self.projection = nn.Linear(len(self.layers) * encoder.stem.out_features, embedding)
         self.register_buffer("position", _POSITION_SHARE * sine_grid(self.grid, embedding))
-        self._weights, self._written = b"", 0
+        self._weights, self._written = "", 0
         self.register_load_state_dict_post_hook(_forget)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "cache_dir": None}
 
     def forward(self, batch: StudyBatch) -> Embeddings:
-        if (batch.grid, batch.patches.shape[1:]) != (self.grid, self.patch_shape):
-            raise ValueError(f"expected {self.grid} patches of {self.patch_shape}; give the loader the same sizes")
+        check_patches(batch, self.grid, self.patch_shape)
         lengths, counts = [series.length for series in batch.series], [len(study.series) for study in batch.studies]
         outputs = list(map(self._outputs, batch.patches.split(lengths), batch.cells.split(lengths), strict=True))
         features = torch.cat([each.to(self.position) for each in outputs])  # a CPU's autocast cannot join float16
@@ -84,8 +84,8 @@ class FrozenEncoder(Stored, nn.Module):
             vit = self.encoder
             # The ViT's own projection is unused, and is drawn afresh by each run.
             used = [values for name, values in vit.state_dict().items() if name != "projection.weight"]
-            self._weights = _digest(torch.tensor([*self.layers, vit.blocks[0].heads, vit.norm.eps]), *used)
-        path = Path(str(self.cache_dir), "features", self._weights.hex(), f"{_digest(patches, cells).hex()}.npy")
+            self._weights = digest(torch.tensor([*self.layers, vit.blocks[0].heads, vit.norm.eps]), *used)[:32]
+        path = Path(str(self.cache_dir), "features", self._weights, f"{digest(patches, cells)[:32]}.npy")
         if path.exists():
             try:
                 return torch.from_numpy(np.load(path)).to(patches.device)
@@ -103,14 +103,9 @@ class FrozenEncoder(Stored, nn.Module):
     @torch.no_grad()
     def _encode(self, patches: Tensor, cells: Tensor) -> Tensor:
         """(1 + patches, features), the summary first. Rounded as in the cache, so that a cache changes nothing."""
-        vit, outputs = self.encoder, []
         with torch.autocast(patches.device.type, enabled=False):
-            x = vit.stem(normalised(patches, vit.position.dtype).flatten(1)) + vit.position[cells]
-            x = torch.cat([vit.summary[None], x])
-            for number, block in enumerate(vit.blocks[: self.layers[-1]], 1):
-                x = block(x, [len(x)])
-                outputs += [vit.norm(x)] if number in self.layers else []
-            features = torch.cat(outputs, 1)
+            outputs = enumerate(itertools.islice(self.encoder.layer_outputs(patches, cells), self.layers[-1]), 1)
+            features = torch.cat([self.encoder.norm(x) for number, x in outputs if number in self.layers], 1)
             return F.layer_norm(features, features.shape[1:]).half()
 
 
@@ -121,12 +116,5 @@ def with_feature_cache(network: ItemCLIP, cache_dir: PathLike) -> ItemCLIP:
     return network
 
 
-def _digest(*tensors: Tensor) -> bytes:
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.detach().cpu().contiguous().numpy().data)
-    return digest.digest()[:16]
-
-
 def _forget(encoder: FrozenEncoder, _: object) -> None:
-    encoder._weights = b""
+    encoder._weights = ""

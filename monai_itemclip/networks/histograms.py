@@ -13,10 +13,15 @@ _UNUSUAL, _STEP = 2.5, 5.0  # past this many deviations, a value is raised by up
 
 
 def histograms(patches: Tensor, bins: int) -> Tensor:
-    """8-bit (patches, channels, ...) -> (patches, channels x bins): the log of 1 + each count."""
-    index = patches.flatten(2).long().mul_(bins).bitwise_right_shift_(8)
-    counts = torch.zeros(*index.shape[:2], bins, device=index.device)
-    return counts.scatter_add_(2, index, counts.new_ones(()).expand_as(index)).flatten(1).log1p()
+    """(..., channels, depth, rows, columns) on 0 to 255 -> (..., channels x bins): the log of 1 + each count."""
+    voxels = patches.flatten(patches.ndim - 3)
+    if voxels.is_floating_point():
+        index = (voxels.clamp(0, 255) * bins / 256).long()
+    else:
+        index = voxels.long().mul_(bins).bitwise_right_shift_(8)
+    zero = index[..., :1] * 0.0  # not made afresh, or a trace would keep its device
+    counts = F.pad(zero, (0, bins - 1)).scatter_add(index.ndim - 1, index, (zero + 1).expand_as(index))
+    return counts.flatten(index.ndim - 2).log1p()
 
 
 class Atlas(nn.Module):

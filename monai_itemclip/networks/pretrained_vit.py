@@ -13,23 +13,8 @@ from torch import Tensor
 
 from .blocks import sine_code
 from .vit import StudyEncoder
+from .weights import renamed
 
-# Applied in order, these turn each family's names into ours.
-_RENAMES = [
-    (r"^(vit|dinov2)\.", ""),
-    (r"^(embeddings\.)?cls_token", "summary"),
-    (r"^(pos_embed|embeddings\.position_embeddings)", "position"),
-    (r"^(patch_embed\.proj|embeddings\.patch_embeddings\.projection)", "stem"),
-    (r"^(layernorm|fc_norm)\.", "norm."),
-    (r"^encoder\.layer\.", "blocks."),
-    (r"layernorm_before", "norm1"),
-    (r"layernorm_after", "norm2"),
-    (r"attention\.output\.dense", "proj"),
-    (r"intermediate\.dense", "fc1"),
-    (r"output\.dense", "fc2"),
-    (r"\.(attention\.attention|attn|mlp)\.", "."),
-    (r"(?:ls|layer_scale)(\d)\.(?:gamma|lambda1)", r"gain\1"),
-]
 _UNUSED = re.compile(r"(head|classifier|pooler|decoder|pre_logits)\.|(embeddings\.)?mask_token")
 
 
@@ -83,15 +68,11 @@ def study_encoder(weights: str | None = None, **settings: Any) -> StudyEncoder:
 
 
 def our_names(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    renamed = {}
-    for name, values in state.items():
-        for pattern, replacement in _RENAMES:
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = values.float()
-    for name in [name for name in renamed if ".query." in name]:
-        parts = [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[name.replace("query", "qkv")] = torch.cat(parts)
-    return renamed
+    ours = {renamed(name, "vit"): values.float() for name, values in state.items()}
+    for name in [name for name in ours if ".query." in name]:
+        parts = [ours.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        ours[name.replace("query", "qkv")] = torch.cat(parts)
+    return ours
 
 
 def _read(source: str) -> tuple[dict[str, Any], dict[str, Tensor]]:

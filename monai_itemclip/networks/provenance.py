@@ -9,11 +9,15 @@ from torch import Tensor, nn
 from .itemclip import ItemCLIP
 
 
+def digest(*tensors: Tensor) -> str:
+    so_far = hashlib.sha256()
+    for values in tensors:
+        so_far.update(values.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return so_far.hexdigest()
+
+
 def weights_hash(network: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for values in network.state_dict().values():
-        digest.update(values.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    return digest(*network.state_dict().values())
 
 
 class LearntScans:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..registry import Stored
-from ..structures import Embeddings, StudyBatch, derived_seed
-from .blocks import Block, Path, sine_code
+from ..structures import Embeddings, Shape, StudyBatch, derived_seed
+from .blocks import Block, Survivors, sine_code
 from .histograms import Atlas, histograms
 from .series_names import SeriesNameEncoder
 
@@ -22,12 +22,20 @@ Groups = list[list[int]]  # for each study, the number of patches in each group 
 
 
 def normalised(voxels: Tensor, dtype: torch.dtype) -> Tensor:
-    return voxels.to(dtype).mul_(1 / (255 * STD)).sub_(MEAN / STD)
+    return voxels.to(dtype, copy=True).mul_(1 / (255 * STD)).sub_(MEAN / STD)
 
 
 def repeated(rows: Tensor, counts: Sequence[int]) -> Tensor:
     index = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
     return rows.index_select(0, index.to(rows.device, non_blocking=True))
+
+
+def check_patches(batch: StudyBatch, grid: Shape, patch_shape: Shape) -> None:
+    if (batch.grid, batch.patches.shape[1:]) != (grid, patch_shape):
+        raise ValueError(
+            f"expected a grid of {grid} patches of {patch_shape} (channels first), found {batch.grid} of "
+            f"{tuple(batch.patches.shape[1:])}. Give the network and the loader the same shape, patch and channels."
+        )
 
 
 class StudyEncoder(Stored, nn.Module):
@@ -90,17 +98,9 @@ class StudyEncoder(Stored, nn.Module):
         nn.init.normal_(self.summary, std=0.02)
 
     def forward(self, batch: StudyBatch) -> Embeddings:
-        if (batch.grid, batch.patches.shape[1:]) != (self.grid, self.patch_shape):
-            raise ValueError(
-                f"expected a grid of {self.grid} patches of {self.patch_shape} (channels first), found {batch.grid} "
-                f"of {tuple(batch.patches.shape[1:])}. Give the network and the loader the same shape and patch."
-            )
-        x = self.stem(normalised(batch.patches, self.position.dtype).flatten(1))
-        if self.bins:
-            x = self.with_histograms(x, histograms(batch.patches, self.bins).to(self.position.dtype), batch.cells)
-        x = x + self.position[batch.cells]
-        if self.series_names is not None and self.name_projection is not None:
-            names = self.name_projection(self.series_names([series.name for series in batch.series]))
+        check_patches(batch, self.grid, self.patch_shape)
+        x = self.embed(batch.patches, batch.cells)
+        if (names := self.name_vectors([series.name for series in batch.series])) is not None:
             x = x + repeated(names, [series.length for series in batch.series])
 
         scopes: dict[str, Groups] = {
@@ -114,20 +114,38 @@ class StudyEncoder(Stored, nn.Module):
         for layer, (block, scope) in enumerate(zip(self.blocks, self.scopes, strict=True)):
             x, groups = _regrouped(x, groups, scopes[scope]), scopes[scope]
             lengths = [1 + length for length in _flat(groups)]
-            paths = None
+            taken = None
             if survival is not None and (rate := float(self.drop_rates[layer])):
-                paths = [_path(kept, groups, 1 / (1 - rate), x.device) for kept in survival[layer].T]
+                taken = [_survivors(kept, groups, 1 / (1 - rate), x.device) for kept in survival[layer].T]
             recompute = self.recompute and torch.is_grad_enabled()
-            x = checkpoint(block, x, lengths, paths, use_reentrant=False) if recompute else block(x, lengths, paths)
+            x = checkpoint(block, x, lengths, taken, use_reentrant=False) if recompute else block(x, lengths, taken)
 
         summaries, patches = _parted(x, groups)
-        out = self.projection(self.norm(torch.cat([*summaries, *patches])))
-        studies, tokens = out.split([len(batch), len(batch.patches)])
+        studies, tokens = self.head(torch.cat([*summaries, *patches])).split([len(batch), len(batch.patches)])
         return Embeddings(studies, tokens, batch.lengths)
 
-    def with_histograms(self, x: Tensor, counts: Tensor, cells: Tensor) -> Tensor:
-        assert self.histogram is not None
-        return _STEM_SHARE * x + self.histogram(counts if self.atlas is None else self.atlas(counts, cells))
+    def embed(self, patches: Tensor, cells: Tensor) -> Tensor:
+        """(..., *patch_shape) on 0 to 255, each at its cell of the grid -> (..., width)."""
+        x = self.stem(normalised(patches, self.position.dtype).flatten(patches.ndim - 4))
+        if self.histogram is not None:
+            counts = histograms(patches, self.bins).to(self.position.dtype)
+            x = _STEM_SHARE * x + self.histogram(counts if self.atlas is None else self.atlas(counts, cells))
+        return x + self.position[cells]
+
+    def name_vectors(self, names: Sequence[str]) -> Tensor | None:
+        """What is added to the patches of each series."""
+        if self.series_names is None or self.name_projection is None:
+            return None
+        return self.name_projection(self.series_names(names))
+
+    def head(self, x: Tensor) -> Tensor:
+        return self.projection(self.norm(x))
+
+    def layer_outputs(self, patches: Tensor, cells: Tensor) -> Iterator[Tensor]:
+        """For one series alone: its summary and then its patches, after each layer in turn."""
+        x = torch.cat([self.summary[None], self.embed(patches, cells)])
+        for block in self.blocks:
+            yield (x := block(x, [len(x)]))
 
     def _survival(self, batch: StudyBatch) -> np.ndarray | None:
         """Which branches each study takes under drop path, (layers, studies, 2), drawn from each study's own seed."""
@@ -138,12 +156,12 @@ class StudyEncoder(Stored, nn.Module):
         return np.stack(draws, 1) >= self.drop_rates[:, None, None]
 
 
-def _path(kept: np.ndarray, groups: Groups, factor: float, device: torch.device) -> Path:
+def _survivors(kept: np.ndarray, groups: Groups, factor: float, device: torch.device) -> Survivors:
     lengths = [1 + length for study, taken in zip(groups, kept, strict=True) if taken for length in study]
     if kept.all():
-        return Path(lengths, None, factor)
+        return Survivors(lengths, None, factor)
     rows = np.flatnonzero(np.repeat(kept, [sum(study) + len(study) for study in groups]))
-    return Path(lengths, torch.from_numpy(rows).to(device, non_blocking=True), factor)
+    return Survivors(lengths, torch.from_numpy(rows).to(device, non_blocking=True), factor)
 
 
 def _flat(groups: Groups) -> list[int]:

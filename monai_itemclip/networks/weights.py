@@ -1,13 +1,18 @@
 """Files of tensors, and whether their weights fit a network."""
 
+import re
+import tomllib
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.serialization import config
 
 from ..files import PathLike, replacing
+
+_RENAMES = tomllib.loads(Path(__file__).with_name("weight_names.toml").read_text())
 
 
 def write_tensors(path: PathLike, content: dict[str, Any]) -> None:
@@ -39,6 +44,13 @@ def read_tensors(path: PathLike) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ValueError(f"{path} holds a {type(content).__name__}, not a model")
     return content
+
+
+def renamed(name: str, family: str) -> str:
+    """Our name for a weight of one of the families in weight_names.toml."""
+    for pattern, replacement in _RENAMES[family].items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def misfit(state: Mapping[str, torch.Tensor], needed: Mapping[str, torch.Tensor]) -> str:

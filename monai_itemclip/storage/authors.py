@@ -18,7 +18,7 @@ from ..networks.pretrained_vit import our_names
 from ..networks.series_names import SeriesNameEncoder
 from ..networks.text import TextEncoder, plain_config
 from ..networks.vit import StudyEncoder
-from ..networks.weights import misfit, read_tensors
+from ..networks.weights import misfit, read_tensors, renamed
 
 
 class _Recipe(NamedTuple):
@@ -36,28 +36,6 @@ _CHEST = _Recipe(
 RECIPES = {"brain_mri": _BRAIN, "head_ct": _BRAIN, "chest_ct": _CHEST}
 
 _TRUNK = "visual.trunk."
-# Applied in order. What is then left under the trunk has timm's names.
-_RENAMES = [
-    (r"^(module\.|_orig_mod\.)+", ""),
-    (r"^logit_scale$", "log_scale"),
-    (r"^logit_bias$", "bias"),
-    (r"^visual\.head\.proj\.", "vision.projection."),
-    (r"^visual\.trunk\.spatial_posemb$", "vision.position"),
-    (r"^visual\.trunk\.sne_proj\.", "vision.name_projection."),
-    (r"^visual\.trunk\.serienameencoder\.embed\.", "vision.series_names.characters."),
-    (r"^visual\.trunk\.serienameencoder\.transformer\.layers\.", "vision.series_names.blocks."),
-    (r"(?<=\d)\.0\.norm\.", ".norm1."),
-    (r"(?<=\d)\.1\.norm\.", ".norm2."),
-    (r"\.0\.fn\.to_qkv\.", ".qkv."),
-    (r"\.0\.fn\.to_out\.0\.", ".proj."),
-    (r"\.1\.fn\.net\.0\.", ".fc1."),
-    (r"\.1\.fn\.net\.3\.", ".fc2."),
-    (r"^text\.proj\.", "text.projection."),
-    (r"^visual_attn\.attn\.out_proj\.", "attention.out."),
-    (r"^visual_attn\.ln_q\.", "attention.query_norm."),
-    (r"^visual_attn\.ln_k\.", "attention.key_norm."),
-    (r"^visual_attn\.ln_v\.", "attention.value_norm."),
-]
 _UNUSED = re.compile(r"text\.transformer\.(pooler\.|embeddings\.(position|token_type)_ids$)")
 
 # A training checkpoint may hold NumPy numbers, under NumPy 1's name or NumPy 2's. Arrays of objects stay refused.
@@ -91,7 +69,10 @@ def read_released(
         raise ValueError(f"{path} is not in the released layout: nothing in it gives {error}") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    _check_fit(path, state, network.state_dict())
+    if faults := misfit(state, network.state_dict()):
+        raise ValueError(
+            f"{path} is not in the released layout: {faults}. Check the file, --recipe and --text-encoder."
+        )
     network.load_state_dict(state)
     # These models were trained with the background in, so every patch is kept.
     return network.eval(), StudyLoader(fragment.get_parsed_content("preprocessing"), vision.patch_shape[1:], air=None)
@@ -109,9 +90,7 @@ def _read_state(path: PathLike) -> dict[str, Tensor]:
     for original, values in weights.items():
         if not values.isfinite().all():
             raise ValueError(f"{path}: {original} holds NaN or infinite values. Download the file again.")
-        name = str(original)
-        for pattern, replacement in _RENAMES:
-            name = re.sub(pattern, replacement, name)
+        name = renamed(str(original), "authors")
         if name.startswith(_TRUNK):
             parts = {f"vision.{new}": values for new in our_names({name.removeprefix(_TRUNK): values})}
         elif kind := re.fullmatch(r"visual_attn\.attn\.in_proj_(weight|bias)", name):
@@ -177,10 +156,3 @@ def _text(state: Mapping[str, Tensor], recipe: _Recipe, source: PathLike | None)
     config = plain_config(config) | {"model_type": "bert"}
     embedding = len(state["text.projection.weight"])
     return TextEncoder(config, tokenizer.backend_tokenizer.to_str(), embedding, **recipe.text)
-
-
-def _check_fit(path: PathLike, state: Mapping[str, Tensor], needed: Mapping[str, Tensor]) -> None:
-    if faults := misfit(state, needed):
-        raise ValueError(
-            f"{path} is not in the released layout: {faults}. Check the file, --recipe and --text-encoder."
-        )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
 from ..networks.adapter import BackboneAdapter, unpatched
-from ..networks.vit import MEAN, STD, StudyEncoder
+from ..networks.vit import StudyEncoder
 from ..structures import Shape
 from ..transforms import Windowd
 
@@ -35,7 +35,10 @@ class ImageEncoder(nn.Module):
     def __init__(self, vision: nn.Module, loader: StudyLoader, scans: Sequence[str] = ("",)) -> None:
         super().__init__()
         if type(vision) not in (StudyEncoder, BackboneAdapter):
-            raise ValueError(f"expected a StudyEncoder or a BackboneAdapter, found {type(vision).__name__}")
+            raise ValueError(
+                f"only a StudyEncoder or a BackboneAdapter can be exported, not a {type(vision).__name__}. "
+                "Share its model.pt instead."
+            )
         if isinstance(scans, str) or not scans:
             raise ValueError(f'expected a list of scans\' names, such as ["AX_T1", "AX_FLAIR"], found {scans!r}')
         self.vision = vision
@@ -66,18 +69,16 @@ class ImageEncoder(nn.Module):
         image = image.as_tensor() if isinstance(image, MetaTensor) else image
         split = [size for pair in zip(self.grid, self.patch_shape[1:], strict=True) for size in pair]
         blocks = (image * 255).round().reshape(-1, self.patch_shape[0], *split).permute(0, 2, 4, 6, 1, 3, 5, 7)
-        patches = blocks.reshape(-1, len(self.series), math.prod(self.grid), math.prod(self.patch_shape))
-        kept = self._kept(patches)
+        patches = blocks.reshape(-1, len(self.series), math.prod(self.grid), *self.patch_shape)
+        kept = self._kept(patches.flatten(3))
         if isinstance(self.vision, StudyEncoder):
             return *self._attended(patches, kept), kept
-        voxels = unpatched((patches * kept[..., None]).reshape(-1, *self.patch_shape), self.grid)
+        voxels = unpatched((patches.flatten(3) * kept[..., None]).reshape(-1, *self.patch_shape), self.grid)
         tokens = self.vision.projection(self.vision.features(voxels)).unflatten(0, (-1, len(self.series)))
         return _mean(tokens.flatten(1, 2), kept.flatten(1), 1), tokens, kept
 
     def name_vectors(self) -> Tensor | None:
-        if getattr(self.vision, "series_names", None) is None:
-            return None
-        return self.vision.name_projection(self.vision.series_names(self.series))
+        return self.vision.name_vectors(self.series) if isinstance(self.vision, StudyEncoder) else None
 
     def _kept(self, patches: Tensor) -> Tensor:
         brightest = patches.amax(3)
@@ -88,16 +89,9 @@ class ImageEncoder(nn.Module):
         return body.flatten(1)[:, None].expand(-1, windows, -1).reshape(-1, len(self.series), math.prod(self.grid))
 
     def _attended(self, patches: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-        """`StudyEncoder.forward`, with a row for each group of patches that attend together."""
+        """The tower's own layers, with a row for each group of patches that attend together."""
         vision, series, width = self.vision, len(self.series), self.vision.stem.out_features
-        x = vision.stem((patches / 255 - MEAN) / STD)
-        if bins := vision.bins:
-            voxels = patches.unflatten(3, (self.patch_shape[0], -1))
-            index = (voxels.clamp(0, 255) * bins / 256).floor().long()
-            counts = F.pad(voxels[..., :1] * 0, (0, bins - 1)).scatter_add(4, index, voxels * 0 + 1)
-            cells = torch.arange(len(vision.position), device=x.device)
-            x = vision.with_histograms(x, counts.flatten(3).log1p(), cells)
-        x = x + vision.position
+        x = vision.embed(patches, torch.arange(len(vision.position)))
         if (names := self.name_vectors()) is not None:
             x = x + names[:, None]
 
@@ -110,19 +104,10 @@ class ImageEncoder(nn.Module):
                 summaries = _mean(summaries, present, 1)[:, None].expand(-1, groups, -1)
                 present = kept.reshape(-1, groups, length).amax(2)
                 hidden = F.pad((kept.reshape(-1, 1, 1, length) - 1) * 1e9, (1, 0))
-            rows = _masked(block, torch.cat([summaries.reshape(-1, 1, width), x.reshape(-1, length, width)], 1), hidden)
+            rows = block(torch.cat([summaries.reshape(-1, 1, width), x.reshape(-1, length, width)], 1), hidden)
             summaries, x = rows[:, 0].reshape(-1, groups, width), rows[:, 1:]
         tokens = x.reshape(-1, series, math.prod(self.grid), width)
-        return vision.projection(vision.norm(_mean(summaries, present, 1))), vision.projection(vision.norm(tokens))
-
-
-def _masked(block: Any, x: Tensor, hidden: Tensor) -> Tensor:
-    """`Block.forward` on (groups, tokens, width), with `hidden` added to each key's scores."""
-    q, k, v = block.qkv(block.norm1(x)).unflatten(2, (3, block.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
-    branch = block.proj(F.scaled_dot_product_attention(q, k, v, hidden).transpose(1, 2).flatten(2))
-    x = x + (branch if block.gain1 is None else branch * block.gain1)
-    branch = block.fc2(F.gelu(block.fc1(block.norm2(x))))
-    return x + (branch if block.gain2 is None else branch * block.gain2)
+        return vision.head(_mean(summaries, present, 1)), vision.head(tokens)
 
 
 def _mean(vectors: Tensor, kept: Tensor, axis: int) -> Tensor:

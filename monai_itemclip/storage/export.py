@@ -1,7 +1,6 @@
 """The network as MONAI's Zoo expects one: an image tensor in, a score for each label out. It scripts and exports."""
 
 import io
-import json
 import linecache
 import warnings
 import zipfile
@@ -15,11 +14,10 @@ from monai.networks import eval_mode
 from torch import Tensor, nn
 
 from ..data.loader import StudyLoader
-from ..networks.cross_attention import attention_weights
 from ..networks.itemclip import ItemCLIP
-from ..registry import describe
 from ..structures import Embeddings
 from .dense import ImageEncoder
+from .model_file import described, rebuilt
 
 
 class _Scorer(ImageEncoder):
@@ -55,19 +53,11 @@ class _Scorer(ImageEncoder):
         if tuple(map(int, image.shape[2:])) == self.resized:
             image = F.interpolate(image, self.input_shape[1:], mode="trilinear")
         studies, tokens, kept = self.encode(image)
-        found = studies[:, None] if self.attention is None else self._read(tokens.flatten(1, 2), kept.flatten(1))
+        found = studies[:, None]
+        if self.attention is not None:
+            found = self.attention(self.vectors, tokens.flatten(1, 2), kept.flatten(1) == 0)
         scores = (F.normalize(found, dim=2) * F.normalize(self.vectors, dim=1)).sum(2) @ self.ensembles
         return scores.masked_fill(~in_range, torch.nan)  # a graph cannot raise
-
-    def _read(self, tokens: Tensor, kept: Tensor) -> Tensor:
-        attention: Any = self.attention
-        keys, values = (
-            linear(norm(tokens)).unflatten(2, (attention.heads, -1)).transpose(1, 2)
-            for norm, linear in ((attention.key_norm, attention.key), (attention.value_norm, attention.value))
-        )
-        scores = attention.queries(self.vectors) @ keys.transpose(2, 3) + (kept[:, None, None] - 1) * 1e9
-        weights = attention_weights(scores.flatten(0, 1)).unflatten(0, (-1, attention.heads))
-        return attention.out((weights @ values).transpose(1, 2).flatten(2))
 
 
 class FixedPrompts(_Scorer):
@@ -111,9 +101,9 @@ class FixedPrompts(_Scorer):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """Also takes the whole content of a model.pt, as MONAI's exports pass it."""
         if "format_version" in state_dict:
-            own = {"network": describe(self.network), "loader": describe(self.loader)}
-            stored = json.loads(state_dict["settings"])
-            if not _within(stored, json.loads(json.dumps(own))):
+            own = described(self.network, self.loader)
+            # A rebuild fills in the settings that were added since the file was written.
+            if own != state_dict["settings"] and own != described(*rebuilt(state_dict)):
                 raise ValueError("ckpt_file has another architecture or preprocessing than --model; leave --model out")
             state_dict = state_dict["model"]
             torch.fx.config.do_not_emit_stack_traces = True  # or each ONNX node names our files by their local paths
@@ -170,12 +160,3 @@ class _Checked(nn.Module):
         if image.shape[1:] != self.shape:
             raise ValueError(f"expected a batch of images of shape {self.shape}, found {image.shape}")
         return torch.cat([self.scorer(study) for study in image.split(1)])
-
-
-def _within(stored: Any, own: Any) -> bool:
-    """Equal, but for settings that were added since the file was written."""
-    if isinstance(stored, dict) and isinstance(own, dict):
-        return all(key in own and _within(value, own[key]) for key, value in stored.items())
-    if isinstance(stored, list) and isinstance(own, list):
-        return len(stored) == len(own) and all(map(_within, stored, own, strict=True))
-    return stored == own
