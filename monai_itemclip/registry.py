@@ -175,7 +175,7 @@ def _is_plain(value: Any) -> bool:
 def _code_digest(cls: type) -> str:
     """Of the files that define it, so that the study cache notices an edit. Without a file, it never repeats."""
     digest = hashlib.sha256()
-    for module in dict.fromkeys(base.__module__ for base in cls.__mro__[:-1]):
+    for module in dict.fromkeys(base.__module__ for base in cls.__mro__ if base.__module__ != "builtins"):
         file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
         digest.update(file.read_bytes() if file.is_file() else uuid.uuid4().bytes)
     return digest.hexdigest()[:16]
