@@ -3,7 +3,6 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -42,7 +41,7 @@ def values_at(path, points):
 
 
 def findings_of(modality):
-    return {finding.label: finding for kind in MODALITIES[modality].kinds for finding in kind.findings}
+    return {finding.label: finding for kind in MODALITIES[modality].KINDS for finding in kind.findings}
 
 
 def words(*texts):
@@ -85,7 +84,7 @@ def test_findings_labels_and_masks_agree(sets, modality):
 def test_prompts_are_new_sentences_of_trained_words(modality):
     findings = findings_of(modality)
     trained = {text for finding in findings.values() for text in finding.wordings}
-    assert len(MODALITIES[modality].kinds) >= 8
+    assert len(MODALITIES[modality].KINDS) >= 8
     for label, finding in findings.items():
         assert not trained & set(finding.prompts)
         assert words(*finding.prompts) <= words(*finding.wordings)
@@ -236,7 +235,7 @@ def test_an_interrupted_run_can_be_repeated(tmp_path, monkeypatch):
     write_phantoms("ultrasound", tmp_path, 3)
     whole = read_files(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
-        patch.setitem(MODALITIES, "ultrasound", replace(MODALITIES["ultrasound"], draw=fail))
+        patch.setattr(MODALITIES["ultrasound"], "draw", fail)
         write_phantoms("ultrasound", tmp_path, 3)
     assert not (tmp_path / "manifest.jsonl").exists()
     write_phantoms("ultrasound", tmp_path, 3)

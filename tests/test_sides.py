@@ -53,7 +53,7 @@ def test_no_letter_for_a_side_hides_in_a_known_word(letter, word):
 
 @pytest.mark.parametrize("module", [brain_mri, head_ct, ultrasound])
 def test_every_phantom_finding_can_be_mirrored(module):
-    texts = [text for kind in module.MODALITY.kinds for finding in kind.findings for text in finding.wordings]
+    texts = [text for kind in module.KINDS for finding in kind.findings for text in finding.wordings]
     assert texts and None not in map(swap_sides, texts)
 
 

@@ -3,46 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from .drawing import Grid, Kind, Modality, Phantom, Range, Source, ct_phantom, ellipsoid_depth, pick, random_pose
+from .drawing import Grid, Phantom, ct_phantom, ellipsoid_depth, pick, random_pose, read_definition
 
 SHAPE, EXTENT = (64, 64, 32), (340, 340, 300)
 CUT_SHARE = 0.3
-SOURCES = (
-    Source("site_a", noise=12, contrast=1.0, axes="LPS"),
-    Source("site_b", noise=20, contrast=1.1, axes="RAS"),
-    Source("site_c", noise=30, contrast=0.9, axes="PLI"),
-)
-
-# Name, prevalence, radius in mm, HU (lung is about -800), tissue, site of the centre, phrases.
-# fmt: off
-KINDS: tuple[Kind[Range], ...] = (
-    Kind("cardiomegaly", 0.12, (130, 140), (40, 55), "enlarged heart", ((-24, -24), (30, 30), (-40, -40)),
-         ("cardiomegaly", "cardiomegaly with an enlarged heart", "marked cardiomegaly")),
-    Kind("pleural effusion", 0.26, (62, 82), (0, 20), "lungs", ((55, 85), (-90, -65), (-55, -25)),
-         ("a {side} pleural effusion", "a pleural effusion on the {side}", "a dependent {side} effusion"),
-         thickness=(30, 45)),
-    Kind("pneumothorax", 0.12, (62, 82), (-1000, -995), "lungs", ((80, 115), (30, 65), (15, 55)),
-         ("a {side} pneumothorax", "a pneumothorax on the {side}", "a {side} anterior pneumothorax"),
-         thickness=(24, 36)),
-    Kind("consolidation", 0.22, (34, 46), (-60, 20), "lungs", ((65, 115), (-45, 30), (-55, 35)),
-         ("{side} lung consolidation", "airspace consolidation on the {side}", "consolidation in the {side} lung"),
-         notches=0.25),
-    Kind("ground glass", 0.24, (30, 42), (-600, -480), "lungs", ((55, 105), (-50, 35), (-45, 65)),
-         ("{side} ground glass opacity", "ground glass change on the {side}", "ground glass in the {side} lung"),
-         notches=0.25),
-    Kind("mass", 0.14, (21, 27), (50, 90), "lungs", ((45, 100), (-45, 35), (0, 75)),
-         ("a {side} lung mass", "a lobulated mass on the {side}", "a mass in the {side} lung"), notches=0.25),
-    Kind("bulla", 0.12, (20, 28), (-1000, -995), "lungs", ((45, 85), (-35, 20), (45, 85)),
-         ("a {side} bulla", "an emphysematous bulla on the {side}", "a bulla in the {side} lung")),
-    Kind("nodule", 0.30, (9, 13), (20, 120), "lungs", ((45, 115), (-55, 45), (-50, 75)),
-         ("a {side} lung nodule", "a solid nodule on the {side}", "a nodule in the {side} lung")),
-    Kind("hiatal hernia", 0.07, (19, 25), (-500, -250), "body", ((-8, 2), (-32, -26), (-80, -65)),
-         ("a hiatal hernia", "a sliding hiatal hernia", "a gas-containing hiatal hernia"), aspect=(1, 0.85, 1.3)),
-    Kind("aortic calcification", 0.05, (11, 14), (500, 800), "body", ((-19, -15), (-38, -34), (-10, 50)),
-         ("aortic calcification", "calcification of the aorta", "dense aortic wall calcification"),
-         aspect=(1, 1, 1.8)),
-)
-# fmt: on
+KINDS, SOURCES, _ = read_definition("chest_ct", tuple)
 
 
 def add_chest(rng: Generator, grid: Grid) -> None:
@@ -89,6 +54,3 @@ def draw(rng: Generator) -> Phantom:
         "airways": -1000,
     }
     return ct_phantom(rng, "AX", source, grid, grid.paint(-1000, layers.items()), KINDS)
-
-
-MODALITY = Modality(KINDS, draw)

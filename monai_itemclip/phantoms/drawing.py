@@ -4,8 +4,10 @@ Lengths are millimetres in the body's own frame: x to the right, y to the front,
 *depth* map: about the distance to its surface, positive inside.
 """
 
+import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,10 +46,10 @@ class Kind[Look]:
     prevalence: float  # of both sides together, roughly
     radius: Range
     look: Look  # its intensity, in the modality's own terms
-    tissue: str
-    site: tuple[Range, Range, Range]  # where its centre may lie; for a lateral kind, on the right
+    tissue: str  # one that the modality gives its grid
+    site: tuple[Range, Range, Range]  # where its centre may lie along x, y and z; for a lateral kind, on the right
     phrases: tuple[str, str, str]  # a lateral kind's hold "{side}"
-    aspect: Triple = (1.0, 1.0, 1.0)
+    aspect: Triple = (1.0, 1.0, 1.0)  # of its radii along x, y and z
     thickness: Range | None = None
     notches: float = 0.0  # how deep its outline is indented, as a share of its radius
 
@@ -240,8 +242,8 @@ class Source:
     """A site's scanner."""
 
     name: str
-    noise: float
-    contrast: float
+    noise: float  # its standard deviation
+    contrast: float  # 1 leaves the image as it was painted
     axes: str = "RAS"  # where a stored axial volume's axes point
 
 
@@ -267,10 +269,13 @@ class Phantom:
     attributes: dict[str, list[str]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Modality:
-    kinds: Sequence[Kind[Any]]
-    draw: Callable[[Generator], Phantom]
+def read_definition[Look](
+    name: str, look: Callable[[Any], Look]
+) -> tuple[list[Kind[Look]], list[Source], dict[str, Any]]:
+    """The kinds of finding, the scanners and the other tables in a modality's TOML file."""
+    tables = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
+    kinds = [Kind(name, **entry | {"look": look(entry["look"])}) for name, entry in tables.pop("findings").items()]
+    return kinds, [Source(name, **entry) for name, entry in tables.pop("sources").items()], tables
 
 
 def ct_phantom(

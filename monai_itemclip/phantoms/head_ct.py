@@ -3,46 +3,10 @@
 import numpy as np
 from numpy.random import Generator
 
-from .drawing import Grid, Kind, Modality, Phantom, Range, Source, ct_phantom, ellipsoid_depth, pick, random_pose
+from .drawing import Grid, Phantom, ct_phantom, ellipsoid_depth, pick, random_pose, read_definition
 
 SHAPE, EXTENT = (64, 64, 16), (210, 210, 140)
-SOURCES = (
-    Source("site_a", noise=2.5, contrast=1.0, axes="LPS"),
-    Source("site_b", noise=3.5, contrast=1.04, axes="RAS"),
-    Source("site_c", noise=4.5, contrast=0.96, axes="PLI"),
-)
-
-# Name, prevalence, radius in mm, HU (brain is about 30), tissue, site of the centre, phrases.
-# fmt: off
-KINDS: tuple[Kind[Range], ...] = (
-    Kind("hydrocephalus", 0.10, (70, 80), (4, 10), "dilated ventricles", ((0, 0), (0, 0), (5, 5)),
-         ("hydrocephalus", "hydrocephalus with dilated ventricles", "obstructive hydrocephalus")),
-    Kind("intraventricular haemorrhage", 0.09, (22, 32), (70, 85), "distended ventricles", ((0, 0), (-16, 0), (5, 9)),
-         ("intraventricular haemorrhage", "acute intraventricular blood", "intraventricular bleeding")),
-    Kind("subdural haematoma", 0.28, (55, 72), (66, 82), "brain", ((50, 70), (-18, 18), (-5, 20)),
-         ("{side} subdural haematoma", "crescentic {side} subdural collection", "subdural blood on the {side}"),
-         aspect=(1, 1, 0.75), thickness=(11, 16)),
-    Kind("infarct", 0.30, (20, 28), (8, 16), "brain", ((34, 50), (-42, 42), (-15, 25)),
-         ("{side} cerebral infarct", "hypodense infarct on the {side}", "ischaemic infarct in the {side} hemisphere"),
-         aspect=(0.9, 1.15, 1)),
-    Kind("epidural haematoma", 0.14, (27, 35), (88, 102), "brain", ((42, 70), (-45, 45), (-12, 20)),
-         ("{side} epidural haematoma", "biconvex {side} epidural collection", "epidural blood on the {side}"),
-         thickness=(19, 25)),
-    Kind("intraparenchymal haemorrhage", 0.26, (13, 19), (66, 84), "brain", ((24, 40), (-42, 42), (-18, 22)),
-         ("{side} intraparenchymal haemorrhage", "acute intraparenchymal blood on the {side}",
-          "intraparenchymal bleeding in the {side} hemisphere")),
-    Kind("scalp haematoma", 0.20, (32, 44), (65, 85), "outside the skull", ((52, 78), (-42, 42), (-10, 25)),
-         ("{side} scalp haematoma", "scalp swelling on the {side}", "{side} scalp contusion"),
-         thickness=(16, 21)),
-    Kind("pneumocephalus", 0.09, (13, 18), (-1000, -950), "brain", ((-22, 22), (38, 54), (0, 22)),
-         ("pneumocephalus", "frontal pneumocephalus", "pneumocephalus with intracranial air")),
-    Kind("calcification", 0.10, (7, 10), (250, 500), "brain", ((-6, 6), (-58, -30), (-15, 20)),
-         ("calcification", "coarse midline calcification", "a dense focus of calcification")),
-    Kind("skull fracture", 0.05, (7, 10), (35, 60), "skull", ((-25, 25), (-90, -70), (-10, 15)),
-         ("a skull fracture", "an occipital fracture", "a diastatic fracture of the skull"),
-         aspect=(1, 3, 3.5)),
-)
-# fmt: on
+KINDS, SOURCES, _ = read_definition("head_ct", tuple)
 
 
 def add_head(grid: Grid, ventricle: float, skull: float) -> None:
@@ -86,6 +50,3 @@ def draw(rng: Generator) -> Phantom:
         "sinuses": -1000,
     }
     return ct_phantom(rng, "AX", source, grid, grid.paint(-1000, layers.items()), KINDS)
-
-
-MODALITY = Modality(KINDS, draw)

@@ -6,25 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter
 
-from .drawing import Array, Grid, Kind, Lesion, Modality, Phantom, Picture, Source, blend, draw_lesions, noise, pick
+from .drawing import Array, Grid, Lesion, Phantom, Picture, blend, draw_lesions, noise, pick, read_definition
 
 SHAPE, EXTENT = (128, 96, 1), (64, 48, 0.5)
 DOPPLER_SHARE = 0.3
-SOURCES = (
-    Source("site_a", noise=0.16, contrast=1.0),
-    Source("site_b", noise=0.22, contrast=0.85),
-    Source("site_c", noise=0.28, contrast=1.15),
-)
-# Body system, echo from 0 to 1, depth of the near and far surfaces in mm, and the strength of its bands.
-ORGANS = {
-    "liver": ("abdomen and retroperitoneum", 0.42, 10, 60, 0.0),
-    "kidney and ureter": ("urinary tract and male reproductive system", 0.33, 9, 44, 0.0),
-    "thyroid gland": ("head and neck", 0.52, 6, 40, 0.0),
-    "breast": ("breast and axilla", 0.46, 4, 42, 0.14),
-}
-# Echo relative to the organ.
-ECHOES = {"anechoic": 0.06, "hypoechoic": 0.42, "isoechoic": 1.0, "hyperechoic": 1.7, "mixed echogenicity": 1.45}
-POSTERIOR = {"enhancement": 1.4, "shadowing": 0.62}
 
 
 @dataclass(frozen=True)
@@ -40,52 +25,14 @@ class Echo:
     vascularity: str = "none"
 
 
-LATERAL = ((11, 22), (14, 33), (0, 0))
-ANYWHERE = ((-20, 20), (14, 33), (0, 0))
-OVAL = (1.5, 0.9, 1.0)
-
-# Name, prevalence, radius in mm, attributes, tissue, site of the centre, phrases.
-# fmt: off
-KINDS: tuple[Kind[Echo], ...] = (
-    Kind("irregular mass", 0.20, (8, 10),
-         Echo("mass", "irregular", "hypoechoic", "solid components", "shadowing", "ill-defined", "reduced"),
-         "organ", LATERAL,
-         ("an irregular mass on the {side} of the image", "an ill-defined irregular mass on the {side} of the image",
-          "an irregular hypoechoic mass with shadowing on the {side} of the image"), notches=0.55),
-    Kind("complex mass", 0.08, (7, 9), Echo("mass", "lobulated", "mixed echogenicity", "mixed cystic and solid"),
-         "organ", ANYWHERE,
-         ("a complex mass", "a lobulated complex mass", "a complex mixed cystic and solid mass"), notches=0.22),
-    Kind("fluid collection", 0.10, (3, 4), Echo("fluid collection", "flattened", "anechoic"),
-         "organ", ((-12, 12), (9, 16), (0, 0)),
-         ("a fluid collection", "a flattened fluid collection", "an anechoic fluid collection"), aspect=(4.5, 1, 1)),
-    Kind("simple cyst", 0.30, (4, 7), Echo("cyst", "round", "anechoic", "cystic components", "enhancement"),
-         "organ", LATERAL,
-         ("a simple cyst on the {side} of the image", "a round anechoic simple cyst on the {side} of the image",
-          "a simple cyst with posterior enhancement on the {side} of the image")),
-    Kind("septated cyst", 0.10, (5.5, 7), Echo("cyst", "oval", "anechoic", "septations", "enhancement"),
-         "organ", ANYWHERE,
-         ("a septated cyst", "an oval septated cyst", "a septated cyst with posterior enhancement"), aspect=OVAL),
-    Kind("hypoechoic nodule", 0.26, (4, 6), Echo("nodule", "oval", "hypoechoic", "solid components"), "organ", LATERAL,
-         ("a hypoechoic nodule on the {side} of the image", "an oval hypoechoic nodule on the {side} of the image",
-          "a well-defined hypoechoic nodule on the {side} of the image"), aspect=OVAL),
-    Kind("hyperechoic nodule", 0.18, (3.5, 6), Echo("nodule", "round", "hyperechoic", "solid components"),
-         "organ", LATERAL,
-         ("a hyperechoic nodule on the {side} of the image", "a round hyperechoic nodule on the {side} of the image",
-          "a well-defined hyperechoic nodule on the {side} of the image")),
-    Kind("hypervascular nodule", 0.35, (5, 7),
-         Echo("nodule", "round", "isoechoic", "solid components", vascularity="increased"), "organ", ANYWHERE,
-         ("a hypervascular nodule", "a round hypervascular nodule", "a hypervascular nodule with increased flow")),
-    Kind("calcified nodule", 0.06, (4, 5.5), Echo("nodule", "round", "isoechoic", "calcifications", "shadowing"),
-         "organ", ANYWHERE,
-         ("a calcified nodule", "an isoechoic calcified nodule", "a calcified nodule with shadowing")),
-)
-# fmt: on
+KINDS, SOURCES, _TABLES = read_definition("ultrasound", lambda labels: Echo(**labels))
+ORGANS, ECHOES, POSTERIOR = _TABLES["organs"], _TABLES["echoes"], _TABLES["posterior"]
 
 
 def draw(rng: Generator) -> Phantom:
     source, organ, doppler = pick(rng, SOURCES), pick(rng, list(ORGANS)), rng.random() < DOPPLER_SHARE
     grid = Grid(SHAPE, EXTENT, (0, EXTENT[1] / 2, 0), np.eye(4))
-    level = ORGANS[organ][1] * rng.uniform(0.92, 1.08)
+    level = ORGANS[organ]["echo"] * rng.uniform(0.92, 1.08)
     image = _anatomy(rng, grid, organ, level)
     lesions = draw_lesions(rng, [kind for kind in KINDS if doppler or kind.look.vascularity != "increased"], grid)
     masks = {lesion.finding: lesion.mask(grid) for lesion in lesions}
@@ -99,7 +46,7 @@ def draw(rng: Generator) -> Phantom:
     image *= np.exp(_texture(rng, (1.1, 0.5)) * source.noise - grid.y * rng.uniform(0, 0.006))
     image = np.clip(gaussian_filter(image, (0.6, 0.4, 0)) + noise(rng, SHAPE, 0.012), 0, 1)
     pixels = (image**source.contrast * 255).astype(np.uint8)
-    attributes = {"body_system": [ORGANS[organ][0]], "organ": [organ]}
+    attributes = {"body_system": [ORGANS[organ]["system"]], "organ": [organ]}
     looks = [asdict(finding.kind.look) for finding in masks] or [
         {"diagnosis": "normal appearance", "vascularity": "normal"}
     ]
@@ -121,7 +68,7 @@ def _texture(rng: Generator, grain: tuple[float, float]) -> Array:
 
 
 def _anatomy(rng: Generator, grid: Grid, organ: str, level: float) -> Array:
-    _, _, near, far, bands = ORGANS[organ]
+    near, far, bands = (ORGANS[organ][name] for name in ("near", "far", "bands"))
     below = grid.y + grid.x * rng.uniform(-0.05, 0.05) + 0.7 * np.sin(grid.x / 9 + rng.uniform(0, 6))
     rounding = grid.x**2 / (260 if organ in ("kidney and ureter", "thyroid gland") else 2000)
     inside = np.minimum(below - near - rng.uniform(-1, 1), far - below) - rounding
@@ -163,6 +110,3 @@ def _colour_flow(rng: Generator, grid: Grid, grey: Array, flows: list[tuple[Arra
         flowing[inside] = speed[inside] > np.quantile(speed[inside], 1 - share)
     colours = np.where(velocity > 0, np.array([235, 60, 30], np.uint8), np.array([30, 100, 240], np.uint8))
     return np.where(flowing, colours, grey)
-
-
-MODALITY = Modality(KINDS, draw)

@@ -15,22 +15,19 @@ from isal import igzip
 from nibabel.orientations import axcodes2ornt
 from PIL import Image
 
+from ..files import PathLike
 from . import brain_mri, chest_ct, head_ct, ultrasound
 from .drawing import Picture, Volume, pick
 
-MODALITIES = {
-    "brain_mri": brain_mri.MODALITY,
-    "head_ct": head_ct.MODALITY,
-    "chest_ct": chest_ct.MODALITY,
-    "ultrasound": ultrasound.MODALITY,
-}
+# Each has its KINDS of finding, and can `draw` a study.
+MODALITIES = {"brain_mri": brain_mri, "head_ct": head_ct, "chest_ct": chest_ct, "ultrasound": ultrasound}
 MAX_STUDIES = 100_000
 # By index, so that a longer set extends a shorter one and three studies fill every split.
 SPLIT_CYCLE = ("train", "val", "test", "train", "train", "train", "train", "test", "train", "train")
 MANIFEST, PROMPTS, STUDIES, STAMP = "manifest.jsonl", "prompts.json", "studies", "phantoms.json"
 
 
-def write_phantoms(modality: str, folder: str | os.PathLike[str], studies: int = 200, seed: int = 0) -> Path:
+def write_phantoms(modality: str, folder: PathLike, studies: int = 200, seed: int = 0) -> Path:
     """Write a synthetic data set, in place of earlier phantoms if there are any, and return its manifest's path."""
     if modality not in MODALITIES:
         raise ValueError(f"There are no {modality!r} phantoms; choose from {', '.join(MODALITIES)}.")
@@ -44,7 +41,7 @@ def write_phantoms(modality: str, folder: str | os.PathLike[str], studies: int =
     stamp = {"modality": modality, "studies": studies, "seed": seed, "sha256": {}}
     (folder / STAMP).write_text(json.dumps(stamp))  # first, so that an interrupted run can be repeated
 
-    prompts = {finding.label: finding.prompts for kind in MODALITIES[modality].kinds for finding in kind.findings}
+    prompts = {finding.label: finding.prompts for kind in MODALITIES[modality].KINDS for finding in kind.findings}
     # numpy and isal release the GIL, and threads are safe in any caller.
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         rows = list(pool.map(partial(_write_study, modality, folder, list(prompts), seed), range(studies)))
