@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import tomllib
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,6 +34,11 @@ def replacing(path: PathLike, mode: str = "w", durable: bool = True) -> Iterator
 def spreadsheet_text(text: str) -> str:
     """A CSV cell that a spreadsheet shows as text instead of running it as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def packaged_toml(name: str) -> dict[str, Any]:
+    """A table of words or values, by its path within the package."""
+    return tomllib.loads((Path(__file__).parent / name).read_text(encoding="utf-8"))
 
 
 def shipped(name: str) -> Path:

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from monai_itemclip import readers
-from monai_itemclip.checking import bundle_loader, guess_modality
 from monai_itemclip.checking.contact_sheet import HEADING, TILE, study_strip
+from monai_itemclip.checking.modality import bundle_loader, guess_modality
 from monai_itemclip.cli import main
 from monai_itemclip.data import StudyDataset, default_cache_dir, read_manifest, write_manifest
 from monai_itemclip.phantoms import write_phantoms

@@ -335,5 +335,5 @@ def test_the_authors_other_layouts(tmp_path):
     records = run(tmp_path, "--labels", labels, table=None)
     assert list(map(number_of, records)) == [200] * 4
     names = sorted([source.name for source in record.series] for record in records)
-    assert names == [["CT"], ["CT"], ["T1w"], ["bone", "brain"]]
+    assert names == [["AX_BoneWindow", "AX_BrainWindow"], ["CT"], ["CT"], ["T1w"]]
     assert "none can be used" in left_out(tmp_path) and "unknown orientation" in left_out(tmp_path)

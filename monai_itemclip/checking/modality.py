@@ -101,10 +101,8 @@ def guess_modality(records: Sequence[Record]) -> str | None:
     return None
 
 
-def modality_loader(modality: str | None) -> StudyLoader:
-    """A bundle's loader, or else a plain view of any CT, which no network is meant to train on."""
-    if modality not in (None, OTHER_CT):
-        return bundle_loader(modality, [])
+def plain_ct_loader() -> StudyLoader:
+    """A view of any CT, which no network is meant to train on."""
     fit, window = FitVolumesd("image", (32, 128, 128), fill=-1000), Windowd("image", {"": (-1150, 350)}, "{name}")
     return StudyLoader([LoadStudyd(), fit, window, Quantized()], (8, 16, 16), None)
 

@@ -107,9 +107,9 @@ class _Check:
         checked.patches = len(study.cells), len(series) * int(np.prod(study.grid))
         checked.digest = hashlib.blake2b(study.patches.numpy().data, digest_size=16).digest()
         checked.strip = study_strip(checked.record.study, series, study) if shown else None
-        for label, path in checked.record.masks.items():
+        for label in checked.record.masks:
             try:
-                self._check_mask(label, path, study, series, checked)
+                self._check_mask(label, study, series, checked)
             except (ValueError, OSError) as error:
                 checked.problems.append(f"mask {label!r}: {error}")
 
@@ -134,14 +134,8 @@ class _Check:
             for scan in [scan for scan in scans if scan.meta["modality"] in ("", "CT")] or scans:
                 check_ct_values(scan)
 
-    def _check_mask(
-        self,
-        label: str,
-        path: str,
-        study: StudyBatch,
-        series: Sequence[MetaTensor],
-        checked: Checked,
-    ) -> None:
+    def _check_mask(self, label: str, study: StudyBatch, series: Sequence[MetaTensor], checked: Checked) -> None:
+        path = checked.record.masks[label]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* lies outside what the model sees")  # a problem, below
             whole = StudyLoader([], self.loader.patch, None).pack(series)

@@ -3,13 +3,13 @@
 import argparse
 from collections.abc import Collection
 
-from monai_itemclip.reports.columns import Columns
+from monai_itemclip.reports.columns import PURPOSES, Columns
 
 
 def add_table_arguments(parser: argparse.ArgumentParser, roles: Collection[str] | None = None) -> None:
     """Add --sheet, --encoding and a --ROLE-column for each of `roles`; None is all of them, with --label-columns."""
     group = parser.add_argument_group("the table", 'Columns with an obvious header need no option; "" ignores one.')
-    for role, purpose in Columns.purposes().items():
+    for role, purpose in PURPOSES.items():
         if roles is None or role in roles:
             group.add_argument(f"--{role}-column", metavar="HEADER", help=purpose)
     if roles is None:
@@ -20,5 +20,5 @@ def add_table_arguments(parser: argparse.ArgumentParser, roles: Collection[str] 
 
 def chosen_columns(options: argparse.Namespace) -> Columns:
     labels = getattr(options, "label_columns", None)
-    single = {role: getattr(options, f"{role}_column", None) for role in Columns.purposes()}
+    single = {role: getattr(options, f"{role}_column", None) for role in PURPOSES}
     return Columns(**single, labels=None if labels is None else tuple(labels))

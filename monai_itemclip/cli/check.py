@@ -40,7 +40,8 @@ def run(options: argparse.Namespace) -> int:
     import_monai()
     from tqdm import tqdm
 
-    from monai_itemclip.checking import check_studies, prompt_problems, write_contact_sheet
+    from monai_itemclip.checking.contact_sheet import write_contact_sheet
+    from monai_itemclip.checking.studies import check_studies, prompt_problems
     from monai_itemclip.data.cache import default_cache_dir, writable_folder
     from monai_itemclip.data.manifest import parse_manifest
     from monai_itemclip.indexing.privacy import PRIVATE, owner_only
@@ -93,7 +94,7 @@ def _config_files(given: str) -> list[str]:
 
 def _loader(options: argparse.Namespace, records: Sequence[Record]) -> tuple[StudyLoader, str, bool]:
     """The loader, what it is in words, and whether a run could use its cache."""
-    from monai_itemclip.checking.modality import OTHER_CT, bundle_loader, guess_modality, modality_loader
+    from monai_itemclip.checking.modality import OTHER_CT, bundle_loader, guess_modality, plain_ct_loader
     from monai_itemclip.storage.model_file import read_model
 
     if options.model:
@@ -108,9 +109,6 @@ def _loader(options: argparse.Namespace, records: Sequence[Record]) -> tuple[Stu
     if modality in (None, OTHER_CT):
         cause = "no sampled study could be read" if modality is None else "this CT is not clearly of heads or of chests"
         said = f"Preprocessing: a plain CT view and no cache, since {cause}. To choose one, give {others}."
-        return modality_loader(modality), said, False
-    return (
-        modality_loader(modality),
-        f"Preprocessing: {modality}, going by the scans. For another, give {others}.",
-        True,
-    )
+        return plain_ct_loader(), said, False
+    said = f"Preprocessing: {modality}, going by the scans. For another, give {others}."
+    return bundle_loader(modality, []), said, True

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..readers.files import format_of, stem
+from ..readers.names import CT_RATE_VOLUME
 from ..readers.nifti import read_header
 from ..readers.tables import read_table
-from ..readers.tensors import CT_RATE_VOLUME
 from .join import Match
 
 FRACTIONS = (0.95, 0.05, 0.0)  # of its training patients; its own `valid` set is the published test
@@ -43,7 +43,7 @@ class Metadata:
         self.no_chest = {
             volume[0]: path
             for path in no_chest
-            for volume in re.finditer(r"(train|valid)_\d+_[a-z]+_\d+", path.read_text("utf-8", "replace"))
+            for volume in CT_RATE_VOLUME.finditer(path.read_text("utf-8", "replace"))
         }
         self.rows: dict[str, tuple[str, list[str]]] = {}
         for path in paths:

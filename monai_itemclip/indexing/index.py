@@ -15,18 +15,18 @@ from typing import Any
 from ..data.manifest import read_prompts, write_manifest
 from ..files import PathLike, replacing
 from ..readers.files import FILE_LIST, stem
-from ..readers.names import file_series_name
+from ..readers.names import file_series_name, stored_name
 from ..readers.series import Skipped
 from ..records import NORMAL_TEXT
 from ..reports import Columns
 from ..reports.identifiers import Person, without_identifiers
-from . import ct_rate, study_json
+from . import ct_rate
 from .join import Match, join
+from .layouts import Tables, read_tables
 from .privacy import PRIVATE, owner_only, private_folder
 from .pseudonyms import UNNAMED, Pseudonyms, Study
 from .recognition import Recogniser
 from .survey import Survey, survey
-from .tables import Tables, read_tables
 
 FRACTIONS = (0.8, 0.1, 0.1)
 
@@ -72,8 +72,7 @@ def index(
         studies, left_out = _studies(tables, found, root, recogniser)
         with replacing(listing := private / "left_out.txt") as file:
             skips = (f"file {path}: {reason}" for reason, paths in found.skipped.files.items() for path in paths)
-            lines = itertools.chain(left_out, skips)
-            file.writelines(f"{line.encode(errors='backslashreplace').decode()}\n" for line in lines)
+            file.writelines(f"{line}\n" for line in itertools.chain(left_out, skips))
         if not studies:
             shown = "".join(f"\n  {line}" for line in left_out[:3] + left_out[3:][-2:])
             raise ValueError(f"No study has both a usable scan and a report. See {listing}.{shown}")
@@ -115,7 +114,7 @@ def _studies(tables: Tables, found: Survey, root: Path, recogniser: Recogniser) 
             series = _series(match, tables.series.get(report.study), tables.corrections, found.skipped)
             studies.append(Study(match, series, list(map(recogniser.marks, match.scans)), report.split))
         except (ValueError, OSError) as error:
-            left_out.append(f"report {report.study!r} (line {report.line}): {error}")
+            left_out.append(f"{report.where}: {error}")
     return studies, left_out
 
 
@@ -127,7 +126,7 @@ def _series(
         return [(each.files, {"name": each.name} if each.name else {}) for each in stored]
     paths = [each.files[0] for each in stored]
     if listed is not None:
-        by_name = {study_json.series_name(path): path for path in paths}
+        by_name = {stored_name(path): path for path in paths}
         if missing := [name for name in listed if name not in by_name]:
             raise ValueError(f"its series {missing} have no file. Add them, or take them out of the JSON.")
         if others := [path for name, path in by_name.items() if name not in listed]:

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from ..readers.files import format_of, stem
 from ..readers.series import Skipped
 from ..reports import StudyReport
-from .survey import Scan, Stored, Survey
+from .survey import Scan, SeriesFiles, Survey
 
 # Where each kind of key in a table is looked for, in turn.
 _SEARCHED = {
@@ -68,7 +68,7 @@ class _Finder:
         causes = {path: f"{path}: {reason}." for reason, paths in self.survey.skipped.files.items() for path in paths}
         causes |= {path: message for path, _, message in self.survey.damaged}
         scans = [
-            Scan({(): Stored([path])}, False, *self.survey.unused.get(path, ("", "")), damage=cause)
+            Scan({(): SeriesFiles([path])}, False, *self.survey.unused.get(path, ("", "")), damage=cause)
             for path, cause in causes.items()
         ]
         finder = _Finder(scans, self.root, self.survey)
@@ -147,7 +147,7 @@ def join(reports: list[StudyReport], found: Survey, root: str) -> tuple[list[Mat
         try:
             matches.append(Match(report, finder.find(report)))
         except ValueError as error:
-            problems.append(report.problem or f"report {report.study!r} (line {report.line}): {error}")
+            problems.append(report.problem or f"{report.where}: {error}")
             continue
         for scan in matches[-1].scans:
             claims[scan].append(report)
@@ -157,9 +157,9 @@ def join(reports: list[StudyReport], found: Survey, root: str) -> tuple[list[Mat
         rival = next((other for scan in match.scans for other in claims[scan] if other is not report), None)
         cause = next((scan.damage for scan in match.scans if scan.damage), "")
         if rival:
-            cause = f"its scans also match report {rival.study!r} (line {rival.line}). Keep one row for the study."
+            cause = f"its scans also match {rival.where}. Keep one row for the study."
         if report.problem or cause:
-            problems.append(report.problem or f"report {report.study!r} (line {report.line}): {cause}")
+            problems.append(report.problem or f"{report.where}: {cause}")
         else:
             kept.append(Match(report, _without_previews(match.scans, found.skipped)))
     for scan in found.scans:

@@ -1,7 +1,6 @@
 """The study JSON of the ItemizedCLIP authors."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -43,8 +42,3 @@ def read_study_json(path: Path, split: str | None) -> list[tuple[StudyReport, li
 def _texts(value: Any, kind: Any) -> bool:
     texts = list(value) if isinstance(value, kind) else []
     return bool(texts) and all(isinstance(text, str) and text.strip() for text in texts)
-
-
-def series_name(path: str) -> str:
-    """What the study JSON calls the series in a file."""
-    return os.path.basename(os.path.dirname(path)) if stem(path) == "img" else stem(path)

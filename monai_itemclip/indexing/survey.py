@@ -10,7 +10,7 @@ from pydicom.filereader import read_partial
 from tqdm import tqdm
 
 from ..readers.dicom_header import CAPTURE, Header, Truncated, read_header
-from ..readers.dicom_stacks import ONE_POSITION, UNPLACED, series_key, slices_of
+from ..readers.dicom_stacks import ONE_POSITION, series_key, slices_of
 from ..readers.files import format_of, walk, without_clutter
 from ..readers.series import Skipped, Unusable, decoding
 from ..readers.tensors import check_name
@@ -22,7 +22,7 @@ _START_SECONDS = 0.5  # for a worker to import the readers
 
 
 @dataclass(slots=True)
-class Stored:
+class SeriesFiles:
     """The files of one series."""
 
     files: list[str]
@@ -30,13 +30,13 @@ class Stored:
     number: tuple[float, ...] = ()
     is_capture: bool = False
     usable: bool = False
-    kin: tuple = ()  # what it shares with the other slices, if each has a series UID of its own
+    kin: tuple = ()  # as in Header
     positions: dict[tuple, tuple] = field(default_factory=dict)  # one for each orientation, until two make a volume
 
     def add_position(self, plane: tuple, position: tuple) -> None:
         self.usable = self.usable or self.positions.setdefault(plane, position) != position
 
-    def merge(self, other: Stored) -> None:
+    def merge(self, other: SeriesFiles) -> None:
         self.files += other.files
         self.name = self.name if self.name == other.name else ""
         self.usable |= other.usable
@@ -48,7 +48,7 @@ class Stored:
 class Scan:
     """A DICOM study, or one file of another format."""
 
-    series: dict[tuple, Stored]
+    series: dict[tuple, SeriesFiles]
     is_dicom: bool = False
     uid: str = ""
     accession: str = ""
@@ -97,13 +97,11 @@ def _adopt_unnumbered(studies: dict[tuple, Scan]) -> None:
 
 
 def _scan_of(header: Header) -> Scan:
-    series = Stored([header.path], header.name, header.get("SeriesNumber", ()), header.is_capture, header.is_picture)
+    number = header.get("SeriesNumber", ())
+    series = SeriesFiles([header.path], header.name, number, header.is_capture, header.is_picture)
     if not header.is_picture:
-        slices = list(slices_of(header))
-        if len(slices) < header.frames:
-            raise Unusable(UNPLACED)
-        series.kin = tuple(map(header.get, ("Modality", "SeriesNumber", "SeriesDescription")))
-        for each in slices:
+        series.kin = header.kin
+        for each in slices_of(header):
             series.add_position(tuple(round(x, 2) for x in each.plane), tuple(round(x, 1) for x in each.position))
     keywords = ("StudyInstanceUID", "AccessionNumber", "PatientID", "PatientName", "PatientBirthDate")
     return Scan({(series_key(header), header.is_capture): series}, True, *(header.get(name, "") for name in keywords))
@@ -136,7 +134,7 @@ def _survey_dicom(files: list[str]) -> Survey:
 
 
 def _drop_unusable(scan: Scan, found: Survey) -> None:
-    lone: dict[tuple, Stored] = {}
+    lone: dict[tuple, SeriesFiles] = {}
     for key, series in list(scan.series.items()):
         is_lone = len(series.files) == 1 and not series.usable
         if is_lone and (first := lone.setdefault((series.kin, series.is_capture), series)) is not series:
@@ -188,11 +186,9 @@ def survey(root: str, workers: int, exclude: str) -> Survey:
     found.scans = [scan for scan in studies.values() if scan.series]
     _mark_damage(found)
     for file in files:
-        try:
+        with found.skipped.if_unusable(file):
             if format_of(file) == "tensor":
                 check_name(file)
             if format_of(file) != "dicom":
-                found.scans.append(Scan({(): Stored([file])}))
-        except Unusable as reason:
-            found.skipped.add(str(reason), file)
+                found.scans.append(Scan({(): SeriesFiles([file])}))
     return found

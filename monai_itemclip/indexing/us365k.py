@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..readers.files import stem
-from ..readers.tables import MAX_TABLE_BYTES, read_table
+from ..readers.tables import check_table_size, read_table
 from ..reports import StudyReport
 
 _TYPES = {
@@ -63,8 +63,7 @@ def read_captions(path: Path, split: str | None) -> list[StudyReport]:
 
 def with_attributes(reports: Sequence[StudyReport], path: Path) -> list[StudyReport]:
     """The reports with the attributes that a file lists for their pictures, as it spells them."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MiB. Split it into several files.")
+    check_table_size(path, path.stat().st_size)
     by_name: dict[str, dict[str, list[str]]] = {}
     try:
         for row in json.loads(path.read_bytes()):

@@ -4,16 +4,16 @@ Lengths are millimetres in the body's own frame: x to the right, y to the front,
 *depth* map: about the distance to its surface, positive inside.
 """
 
-import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
+
+from ..files import packaged_toml
 
 Array = NDArray[Any]
 Triple = tuple[float, float, float]
@@ -273,7 +273,7 @@ def read_definition[Look](
     name: str, look: Callable[[Any], Look]
 ) -> tuple[list[Kind[Look]], list[Source], dict[str, Any]]:
     """The kinds of finding, the scanners and the other tables in a modality's TOML file."""
-    tables = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
+    tables = packaged_toml(f"phantoms/{name}.toml")
     kinds = [Kind(name, **entry | {"look": look(entry["look"])}) for name, entry in tables.pop("findings").items()]
     return kinds, [Source(name, **entry) for name, entry in tables.pop("sources").items()], tables
 

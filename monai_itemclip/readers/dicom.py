@@ -6,21 +6,11 @@ import numpy as np
 
 from .dicom_header import CAPTURE, Header, read_header
 from .dicom_pixels import AIR, padding, read_picture, stored_frames
-from .dicom_stacks import UNPLACED, Slice, grouped, series_of, slices_of, stacks
-from .series import LPS_TO_RAS, Series, Skipped, Unusable, check_affine, check_size, finite, real_units
+from .dicom_stacks import Slice, grouped, series_of, slices_of, stacks
+from .series import LPS_TO_RAS, Series, Skipped, check_affine, check_size, finite, real_units
 
 
-def read_headers(files: list[str], skipped: Skipped) -> list[Header]:
-    headers = []
-    for path in files:
-        try:
-            headers.append(read_header(path))
-        except Unusable as reason:
-            skipped.add(str(reason), path)
-    return headers
-
-
-def sort_study(headers: list[Header], skipped: Skipped) -> list[list[Header] | list[Slice]]:
+def _sort_study(headers: list[Header], skipped: Skipped) -> list[list[Header] | list[Slice]]:
     """The stacks of slices, and the pictures (each a list of one header), in the order of the examination."""
     if not all(header.is_capture for header in headers):
         if captures := [header.path for header in headers if header.is_capture]:
@@ -30,21 +20,20 @@ def sort_study(headers: list[Header], skipped: Skipped) -> list[list[Header] | l
     for series in series_of(headers):
         slices = []
         for header in series:
-            try:
-                if header.is_picture:
-                    found.append([header])
-                elif len(placed := list(slices_of(header))) == header.frames:
-                    slices += placed
-                else:
-                    skipped.add(UNPLACED, header.path)
-            except Unusable as reason:
-                skipped.add(str(reason), header.path)
+            if header.is_picture:
+                found.append([header])
+            else:
+                with skipped.if_unusable(header.path):
+                    slices += list(slices_of(header))  # all of its frames, or none
         found += stacks(slices, skipped)
     return found
 
 
 def read_dicom(files: list[str], skipped: Skipped, one_patient: bool = False) -> list[Series]:
-    headers = read_headers(files, skipped)
+    headers = []
+    for path in files:
+        with skipped.if_unusable(path):
+            headers.append(read_header(path))
     patients = grouped((h for h in headers if h.get("PatientID")), lambda header: header.get("PatientID"))
     if one_patient and len(patients) > 1:
         raise ValueError(
@@ -52,7 +41,7 @@ def read_dicom(files: list[str], skipped: Skipped, one_patient: bool = False) ->
             "Give one study's folder, or run `monai-itemclip index` on a folder of many."
         )
     found: list[Series] = []
-    for parts in sort_study(headers, skipped):
+    for parts in _sort_study(headers, skipped):
         if isinstance(parts[0], Slice):
             found.append(_volume(parts))  # type: ignore[arg-type]
             continue

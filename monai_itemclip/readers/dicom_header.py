@@ -96,6 +96,11 @@ class Header:
         return self.get("Modality") in _FLAT or not (placed or self.get("Modality") in _STACKED)
 
     @property
+    def kin(self) -> tuple:
+        """What it shares with the other slices of its series, if each has a series UID of its own."""
+        return tuple(map(self.get, ("Modality", "SeriesNumber", "SeriesDescription")))
+
+    @property
     def name(self) -> str:
         private = " ".join(self.get(keyword, "") for keyword in ("PatientName", "PatientID", "AccessionNumber"))
         return series_name(self.get("SeriesDescription", ""), private) or self.get("Modality", "series")

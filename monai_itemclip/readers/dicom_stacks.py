@@ -18,7 +18,7 @@ from .dicom_pixels import stored_frames
 from .series import Skipped, Unusable, decoding
 
 ONE_POSITION = "a single position is not a volume"
-UNPLACED = "no position, orientation or pixel spacing, so left and right are unknown"
+_UNPLACED = "no position, orientation or pixel spacing, so left and right are unknown"
 
 _SAME_PLACE = 0.02  # mm
 _SAME_DIRECTION = 2e-3  # of direction cosines, and of pixel spacing in mm
@@ -83,11 +83,10 @@ def series_key(header: Header) -> tuple:
 
 def series_of(headers: Iterable[Header]) -> list[list[Header]]:
     """The files of each series, in order. Some de-identifiers give every slice a series UID of its own."""
-    keys = ("Modality", "SeriesNumber", "SeriesDescription")
 
     def key(files: list[Header]) -> Hashable:
         lone = len(files) == files[0].frames == 1 and not files[0].is_picture
-        return tuple(map(files[0].get, keys)) if lone else id(files)
+        return files[0].kin if lone else id(files)
 
     found = ([each for files in parts for each in files] for parts in grouped(grouped(headers, series_key), key))
     found = (sorted(files, key=lambda each: each.get("InstanceNumber", ())) for files in found)
@@ -107,11 +106,11 @@ def _group_values(groups: Any) -> dict[str, Any]:
 
 
 def slices_of(header: Header) -> Iterator[Slice]:
-    """The frames of a file. There are none if it does not place each of them in the patient."""
+    """The frames of a file. It is Unusable unless it places each of them in the patient."""
     with decoding(header.path):
         per_frame = header.get("PerFrameFunctionalGroupsSequence", ())
         if len(per_frame) != header.frames and (per_frame or header.frames > 1):
-            return
+            raise Unusable(_UNPLACED)
         common = dict(header.values)
         for shared in header.get("SharedFunctionalGroupsSequence", ()):
             common |= _group_values(shared)
@@ -119,7 +118,7 @@ def slices_of(header: Header) -> Iterator[Slice]:
             values = common | _group_values(per_frame[index]) if per_frame else common
             position, directions, spacing = (tuple(map(float, values.get(name, ()))) for name in GEOMETRY)
             if (len(position), len(directions), len(spacing)) != (3, 6, 2):
-                return
+                raise Unusable(_UNPLACED)
             slope = float(values.get("RescaleSlope", (1,))[0])
             intercept = float(values.get("RescaleIntercept", (0,))[0])
             if not math.isfinite(sum((*position, *directions, *spacing, slope, intercept))) or min(spacing) <= 0:

@@ -6,42 +6,15 @@ import unicodedata
 from functools import lru_cache
 from itertools import groupby
 
+from ..files import packaged_toml
 from .files import stem
 
-_SIDES = """left right lt rt l r lft rgt bilat bilateral both links rechts linke rechte linker rechter beidseits bds
-    gauche droit droite izq izda izdo izquierda izquierdo der dcha dcho derecha derecho esq esquerda esquerdo dir
-    direita direito sinistra sinistro destra destro sx dx sin dex dext sinister sag lewa lewy prawa prawy sol lewe prawe
-    venstre hoyre vanster hoger linkes rechtes linken rechten"""
-_IMAGING = """ct cta ctv ctp ctpa ncct nect cect nchct ldct hrct cbct mr mri mra mrv mrcp us pet spect xr cr tc tac irm
-    ax axi axial axials tra trans transverse transversal cor coro coronal sagittal sagital obl obli oblique lat lateral
-    ap pa mpr mip minip vrt avg reformat reformats reformatted rfmt recon recons reconstruction iso isotropic vol volume
-    flair dwi dti adc eadc trace tracew fa colfa tensor diff diffusion swi swip gre tof pca mprage rage spgr fspgr pd
-    pdw dp stir tir tirm spir spair tse fse frfse ssfse se ir psir ffe tfe bffe btfe epi ep fl tfl spc ciss fiesta haste
-    trufi ssfp vibe thrive cube propeller prop resolve medic caipi grappa sense mddw moco mtc asl pcasl bold fmri dsc
-    dce cbf cbv mtt ttp tmax perf perfusion dyn dynamic hemo magnitude phase imaginary map mapping multi dual single fs
-    fat fatsat water opp fluid blood weighted nd pre post contrast noncontrast non gd gad gadolinium ce nc iv oral
-    enhanced unenhanced plain with without native nativ km kontrast contraste sans avec simple arterial venous portal
-    delayed late angio angiography bolus sub subtraction runoff insp exp inspiration expiration prone supine gated
-    helical spiral seq spectral iodine vnc mono energy dose std stnd standard routine protocol thin thins thick slice
-    slices smooth medium detail plus soft tissue window wnd kernel hr res highres hires idose imr aidr safire admire
-    imar semar corr corrected ac nac mm cm kv kvp ms sec cc ml sl fov bh fb asc desc orig original derived norm upper
-    lower whole wb brain head skull face facial orbit orbits sinus sinuses iac pituitary temporal cow neck carotid
-    thyroid cerebral stroke trauma subdural chest thorax lung lungs pulmonary pe mediastinum mediastinal heart cardiac
-    coronary aorta breast axilla abd abdo abdomen pelvis cap liver kidney renal pancreas spleen gallbladder bladder
-    prostate uterus ovary testis spine cspine tspine lspine cervical thoracic lumbar sacrum shoulder elbow wrist hand
-    hip knee ankle foot femur leg arm body bone bones vessel artery vein mca ica mlo mode bmode doppler color colour
-    cine loop elastography radial antiradial image scan series schadel kopf lunge knochen weichteil becken knie hws
-    schulter bws lws cerveau poumon genou craneo cranio cerebro encefalo torax torace pulmon rodilla details images sw
-    apparent exponential coefficient ssh shc slab pel spo dmpr memp fgre pl mdixon efov fn acq tr te ti nodule mass
-    lesion lobe nodes thoraco abdominal scapula humerus tibia forearm thigh calf clavicle ribs mandible tmj ear eye
-    adrenal bowel appendix extremity limb joint dunnschicht nativo kontrastmittel huefte hufte fuss epaule hanche hombro
-    cadera ginocchio spalla diz omuz kalca beyin toraks"""
-# Names too, or parts of a record number. These stay only where the words on both sides do.
-_DOUBTFUL = """li re dixon swan bravo vista space blade drive clear ideal smart fast turbo sharp long short high low
-    black white art tor ven med mid in out on to of and wo no os hu crane power star dark early real rest kev min asir
-    nav con mag sat win sein hals gado mama echo pha flash lava sella merge de field view thor super"""
-_KNOWN = frozenset(f"{_SIDES} {_IMAGING}".split())
-_WEAK = frozenset(_DOUBTFUL.split())
+CT_RATE_VOLUME = re.compile(r"(?P<study>(?P<patient>(?P<split>train|valid)_\d+)_[a-z]+)_\d+")
+RAD_CHEST_VOLUME = re.compile(r"(trn|val|tst)\d+")
+
+_LISTS = packaged_toml("readers/names.toml")
+_KNOWN = frozenset(_LISTS["sides"].split() + _LISTS["imaging"].split())
+_DOUBTFUL = frozenset(_LISTS["doubtful"].split())
 
 _SEPARATORS = r"\s_\-.,:;/+*&%#=^~'()<>\[\]"
 # A word is a date or a grouped number, or runs from one separator to the next, taking in decimal points.
@@ -77,7 +50,7 @@ def _stays(word: str, numbers: bool) -> bool | None:
     rest, weightings = _WEIGHTING.subn(" ", plain)
     parts = [part.lower() for part in _PART.findall(rest)]
     others = [part for part in parts if len(part) == 1 or not _is_known(part)]
-    if len(others) > 2 or not all(part in _WEAK or (len(part) == 1 and part.isascii()) for part in others):
+    if len(others) > 2 or not all(part in _DOUBTFUL or (len(part) == 1 and part.isascii()) for part in others):
         return False
     if weightings or len(others) < len(parts):
         return numbers or weightings > 0 or not any(map(str.isdigit, others))
@@ -119,15 +92,23 @@ def series_name(text: str, private: str = "", *, numbers: bool = True) -> str:
     return name
 
 
+def is_chest_volume(path: str) -> bool:
+    return any(name.fullmatch(stem(path)) for name in (CT_RATE_VOLUME, RAD_CHEST_VOLUME))
+
+
+def stored_name(path: str) -> str:
+    """A file's stem, or the NAME of the authors' NAME/img.pt."""
+    return os.path.basename(os.path.dirname(os.path.abspath(path))) if stem(path) == "img" else stem(path)
+
+
 def file_series_name(path: str) -> str:
-    """The name of the series in a file, or in the authors' NAME/img.pt. A bare number there counts patients.
+    """The name of the series in a file. A bare number there counts patients.
 
     >>> file_series_name("scans/Doe_12_t1_post.nii.gz"), file_series_name("scans/0012.png")
     ('t1_post', 'image')
     """
-    if re.fullmatch(r"(train|valid)_\d+_[a-z]+_\d+|(trn|val|tst)\d+", stem(path)):  # CT-RATE, RAD-ChestCT
+    if is_chest_volume(path):
         return "CT"
     if found := re.fullmatch(r"img_(brain|blood|bone)\.pt|BraTS-.*-(t[12][cnfw])\.pt", os.path.basename(path)):
         return f"AX_{found[1].title()}Window" if found[1] else f"AX_{found[2]}"  # as the authors' loaders have them
-    name = os.path.basename(os.path.dirname(os.path.abspath(path))) if stem(path) == "img" else stem(path)
-    return series_name(name, numbers=False) or "image"
+    return series_name(stored_name(path), numbers=False) or "image"

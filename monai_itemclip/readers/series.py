@@ -38,6 +38,13 @@ class Skipped:
     def add(self, reason: str, *paths: str) -> None:
         self.files.setdefault(reason, []).extend(dict.fromkeys(paths))
 
+    @contextmanager
+    def if_unusable(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Unusable as reason:
+            self.add(str(reason), path)
+
     def lines(self, shown: int = 10) -> list[str]:
         return [
             f"{reason}: {', '.join(paths[:shown])}" + (f" and {len(paths) - shown} more" if len(paths) > shown else "")

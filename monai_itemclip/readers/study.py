@@ -13,11 +13,11 @@ from monai.data import ImageReader, MetaTensor
 from monai.utils import MetaKeys, SpaceKeys
 
 from ..records import SeriesSource
-from .files import FILE_LIST, format_of, list_files, stem, without_clutter
+from .files import FILE_LIST, format_of, list_files, without_clutter
 from .nifti import read_nifti
 from .pictures import read_picture
 from .series import Series, Skipped, Unusable, real_units, remaining
-from .tensors import CT_RATE_VOLUME, read_tensor
+from .tensors import read_tensor
 
 
 def read_study(path: PathLike | Sequence[PathLike]) -> list[MetaTensor]:
@@ -95,13 +95,8 @@ def _read_each(files: list[str], skipped: Skipped) -> list[Series]:
     readers = {"nifti": read_nifti, "picture": read_picture, "tensor": read_tensor, "itk": _read_itk}
     found = []
     for file in files:
-        try:
+        with skipped.if_unusable(file):
             found += readers[format_of(file)](file)
-        except Unusable as reason:
-            skipped.add(str(reason), file)
-    for series in found:
-        if CT_RATE_VOLUME.fullmatch(stem(series.path)):
-            series.name = "CT"  # as `index` names them
     return found
 
 

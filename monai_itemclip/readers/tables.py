@@ -3,7 +3,6 @@
 import csv
 import itertools
 import json
-import os
 import re
 import warnings
 import zipfile
@@ -12,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from ..files import PathLike
 
 MAX_TABLE_BYTES = 4 << 30  # unpacked; a million reports take about 2 GiB
 MAX_CELL_CHARACTERS = 10_000_000
@@ -75,7 +76,7 @@ def parse_label(text: str) -> int | None:
 
 
 def read_table(
-    path: str | os.PathLike[str], *, headers: Iterable[str] = (), sheet: str | None = None, encoding: str = "utf-8-sig"
+    path: PathLike, *, headers: Iterable[str] = (), sheet: str | None = None, encoding: str = "utf-8-sig"
 ) -> Table:
     """Read a table, without its title and its empty rows.
 
@@ -89,7 +90,7 @@ def read_table(
     path = Path(path)
     keys = frozenset(map(header_key, headers))
     suffix = path.suffix.lower()
-    _check_size(path, path.stat().st_size)
+    check_table_size(path, path.stat().st_size)
     if suffix in {".xls", ".xlsb", ".ods", ".numbers"}:
         raise ValueError(f"{path}: {suffix} workbooks are not read. Save it as .xlsx or as CSV UTF-8.")
     if suffix in {".xlsx", ".xlsm"}:
@@ -105,7 +106,7 @@ def read_table(
         ) from error
 
 
-def _check_size(path: Path, size: int) -> None:
+def check_table_size(path: Path, size: int) -> None:
     if size > MAX_TABLE_BYTES:
         raise ValueError(f"{path}: holds {size:,} bytes, over the limit of {MAX_TABLE_BYTES:,}. Split the table.")
 
@@ -207,7 +208,7 @@ def _read_workbook(path: Path, keys: frozenset[str], name: str | None) -> Table:
     try:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, not cells
-            _check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+            check_table_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             found = {
                 sheet.title: _best_header(_sheet_lines(sheet), keys)

@@ -9,15 +9,13 @@ from pathlib import PurePath
 import numpy as np
 
 from .files import extension, list_files, stem
-from .names import file_series_name
+from .names import CT_RATE_VOLUME, RAD_CHEST_VOLUME, file_series_name, is_chest_volume, stored_name
 from .series import MAX_VOXELS, Series, Unusable, check_size, decoding, finite, real_units
 
 PREPARED = "PREPARED"  # the modality of a head's tensor: already windowed or clipped, on 0 to 255
-CT_RATE_VOLUME = re.compile(r"(?P<study>(?P<patient>(?P<split>train|valid)_\d+)_[a-z]+)_\d+")
 # Where depth, rows and columns run for each plane, as in the published models.
 PLANES = {"AX": "IPR", "COR": "PIR", "SAG": "RIP"}
 
-_RAD_CHEST_VOLUME = re.compile(r"(trn|val|tst)\d+")
 _WINDOWS = ("img_brain", "img_blood", "img_bone")  # of RSNA and CQ500
 _PUB_BRAIN = re.compile(r"/(pub_brain_5|brats23|open_bhb|nyu_mets|ucsf_mets)/|/stroke/sub-|/BraTS-[^/]*$")
 _PLANE_WORDS = {"AX": "ax|axial|tra|transverse", "COR": "cor|coronal", "SAG": "sag|sagittal"}
@@ -27,18 +25,14 @@ _3D = re.compile(r"3d|iso|mp.?rage|spgr|bravo|cube|space|spc|vista|vibe|tfe|ciss
 
 def check_name(path: str) -> None:
     if extension(path) == ".npz":
-        known = bool(_RAD_CHEST_VOLUME.fullmatch(stem(path)))
+        known = bool(RAD_CHEST_VOLUME.fullmatch(stem(path)))
     else:
-        known = stem(path) in ("img", *_WINDOWS) or _is_chest(path) or _is_pub_brain(path)
+        known = stem(path) in ("img", *_WINDOWS) or is_chest_volume(path) or _is_pub_brain(path)
     if not known:
         raise Unusable(
             f"a {extension(path)} file of unknown orientation (keep the names that the authors' scripts give: img.pt, "
             "img_brain.pt, train_1_a_1.pt, trn00001.npz, or a folder pub_brain_5; or else convert it to NIfTI)"
         )
-
-
-def _is_chest(path: str) -> bool:
-    return any(name.fullmatch(stem(path)) for name in (CT_RATE_VOLUME, _RAD_CHEST_VOLUME))
 
 
 def _is_pub_brain(path: str) -> bool:
@@ -49,7 +43,7 @@ def _plane(path: str) -> str:
     """The plane of a head's tensor, or "" if its path does not tell."""
     if stem(path) != "img":
         return "AX" if stem(path) in _WINDOWS or stem(path).startswith("BraTS-") else ""
-    name = PurePath(os.path.abspath(path)).parent.name.lower()
+    name = stored_name(path).lower()
     named = [plane for plane, words in _PLANE_WORDS.items() if re.search(f"(?<![a-z])({words})(?![a-z])", name)]
     return named[0] if len(named) == 1 and not _3D.search(name) else ""
 
@@ -69,7 +63,7 @@ def read_tensor(path: str) -> list[Series]:
     with decoding(path):
         stored = _stored(path)
     values = finite(path, real_units(stored))[None]
-    if _is_chest(path):
+    if is_chest_volume(path):
         # RAD-ChestCT's slices run from the neck down, and CT-RATE's upward.
         axes = "SPL" if CT_RATE_VOLUME.fullmatch(stem(path)) else "IPL"
         spacing = (0.8, 0.8, 0.8) if extension(path) == ".npz" else (3, 1, 1)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from .cues import Says, names_finding
-from .lexicon import CUE, FOCAL, NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
+from .lexicon import CUE, NEUTRAL, SITE, SIZE, UNSIDED, Kind, kind_of, kinds_of, sides_of, words_of
 from .phrases import Phrase, split_phrases
 from .scope import drop_resolved, keep_attached, keep_ellipsis, spread_backward, spread_forward
 
-_EXCEPTION = pattern("except|apart from|aside from|other than|besides|exception|save for|only|despite")
-_UNPLACED = pattern(r"ascites|free (?:fluid|air|gas)|\w+megaly|\w*steatosis|gallstones?|cholelithiasis|fibroids?")
 _SIGNATURE = re.compile(r", (?:M\.?D|D\.?O|FRCR|MBBS|RDMS|PhD)\b|\b[Ss]igned\b|\bDr\b")
 
 
@@ -55,13 +53,13 @@ def _with_site(text: str, first: Phrase, dropped: list[Phrase]) -> str:
         (site for phrase in dropped[::-1] if phrase.says is not Says.HISTORY and (site := site_of(phrase.text))), ""
     )
     organs = {word for word in words_of(text) if kind_of(word) is Kind.ORGAN}
-    if not site or _UNPLACED.search(text.lower()):
+    if not site or CUE.unplaced.search(text.lower()):
         return text
     if sides_of(text):  # "the right ICA is patent and the left is occluded"
         organ = " ".join(word for word in site.split() if not sides_of(word))
         return f"{organ}: {text}" if organ and not organs and sides_of(site) else text
-    bound = _EXCEPTION.search(first.link) or first.link in ("with", ", with") or first.opens_with(CUE.verb)
-    follows = first.link.strip(",;") or first.has(FOCAL) or first.lower.endswith(("ed", "ic", "ed.", "ic."))
+    bound = CUE.exception.search(first.link) or first.link in ("with", ", with") or first.opens_with(CUE.verb)
+    follows = first.link.strip(",;") or first.has(CUE.focal) or first.lower.endswith(("ed", "ic", "ed.", "ic."))
     same_organ = sides_of(site) and (bound or organs <= set(words_of(site))) and not organs & UNSIDED
     return f"{site}: {text}" if (same_organ if organs else bound or follows) else text
 
@@ -108,11 +106,7 @@ def _reassures(phrase: Phrase) -> bool:
         relative = re.search(
             r"\b(?:new|other|additional|further|interval|change|difference|without contrast)\b", phrase.lower
         )
-        named = (
-            Kind.FINDING in phrase.kinds
-            or phrase.has(CUE.content)
-            or re.search(r"finding|process|patholog", phrase.lower)
-        )
+        named = phrase.abnormal or phrase.has(CUE.content) or re.search(r"finding|process|patholog", phrase.lower)
         return bool(named and not relative)
     if phrase.says is Says.NORMAL:
         return phrase.lower.strip(".") not in ("no", "none", "nil")

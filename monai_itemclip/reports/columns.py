@@ -3,51 +3,29 @@
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from itertools import chain
 
-from monai_itemclip.readers.tables import Table, header_key, parse_label
-
-
-def _names(stems: str, endings: str = "") -> tuple[str, ...]:
-    return tuple(stem + ending for stem in stems.split() for ending in ["", *endings.split()])
+from ..files import packaged_toml
+from ..readers.tables import Table, header_key, parse_label
 
 
-# What a study may be known by, best first. A table often has several.
-KEY_HEADERS = {
-    "study": _names("study", "id name") + _names("examid"),
-    "accession": _names("accession acc", "number no num nr id"),
-    "uid": _names("studyinstanceuid studyuid"),
-    "folder": _names("folder directory studyfolder volumename", "name"),
-}
-_VAGUE_KEYS = _names("case scan exam", "id") + _names("id uid filename file path")
-HEADERS = {
-    "patient": _names("patient subject", "id number no") + _names("mrn medicalrecordnumber"),
-    "report": _names("report radiologyreport fullreport", "s text txt body en") + _names("text narrative"),
-    "findings": _names("finding findings", "text en"),
-    "impression": _names("impression impressions conclusion conclusions", "text en"),
-    "items": _names("items itemized itemizedfindings itemisedfindings findingslist"),
-    "normal": _names("normal isnormal"),
-    "split": _names("split subset partition"),
-    "source": _names("source site institution hospital"),
-}
-_PURPOSE = {
-    "study": "the study's id, accession number, study UID or folder",
-    "patient": "the patient's id",
-    "report": "the report's text",
-    "findings": "the findings section",
-    "impression": "the impression section",
-    "items": "findings that are already itemized, as a JSON list",
-    "normal": "whether an already itemized study is normal",
-    "split": "train, val or test",
-    "source": "the site or scanner",
-}
+def _spellings(entries: list[list[str]]) -> tuple[str, ...]:
+    return tuple(stem + end for stems, endings in entries for stem in stems.split() for end in ["", *endings.split()])
+
+
+_LISTS = packaged_toml("reports/columns.toml")
+_KEYS = {kind: _spellings(entries) for kind, entries in _LISTS["keys"].items()}
+_VAGUE_KEYS = _spellings(_LISTS["vague_keys"])
+_ROLES = {role: _spellings(entries) for role, entries in _LISTS["roles"].items()}
+PURPOSES: dict[str, str] = _LISTS["purposes"]
 _WHOSE = r"(?:patients?|pat|pt|subject|(?:referring)?(?:physician|doctor)s?|radiologist)?"
 _NAME = re.compile(
     rf"{_WHOSE}(?:(?:first|last|given|family|middle|maiden|birth|full|sur|fore|vor|nach|[fl])?names?|name(?:first|last))"
     r"|nom|prénom|prenom|nombre|apellidos?|nome|cognome"
 )
 _BIRTH = re.compile(r"birth(?!weight|name)|dob$|^dob|^born$|geburt|naissance|nacimiento|nascita")
-TEXT_ROLES = ("report", "findings", "impression", "items")
+_TEXT_ROLES = ("report", "findings", "impression", "items")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,18 +43,16 @@ class Columns:
     source: str | None = None
     labels: tuple[str, ...] | None = None
 
-    @staticmethod
-    def purposes() -> dict[str, str]:
-        """What each single column holds, for a command's --ROLE-column options."""
-        return dict(_PURPOSE)
+    @property
+    def has_text(self) -> bool:
+        return any(getattr(self, role) for role in _TEXT_ROLES)
 
     def named(self) -> list[str]:
-        single = [getattr(self, field.name) for field in fields(self) if field.name != "labels"]
+        single = [getattr(self, role) for role in PURPOSES]
         return [name for name in (*single, *(self.labels or ())) if name]
 
     def likely_headers(self) -> Iterator[str]:
-        for names in (*KEY_HEADERS.values(), _VAGUE_KEYS, *HEADERS.values(), self.named()):
-            yield from names
+        return chain(*_KEYS.values(), _VAGUE_KEYS, *_ROLES.values(), self.named())
 
 
 def choose_columns(table: Table, wanted: Columns) -> tuple[Columns, dict[str, str]]:
@@ -87,7 +63,7 @@ def choose_columns(table: Table, wanted: Columns) -> tuple[Columns, dict[str, st
         found = [name for name in table.matching(names) if name not in taken]
         if len(found) > 1:
             raise ValueError(
-                f"{table.path}: each of the columns {found} could hold {_PURPOSE[role]}. "
+                f"{table.path}: each of the columns {found} could hold {PURPOSES[role]}. "
                 f"Choose one with --{role}-column."
             )
         return found[0] if found else ""
@@ -95,18 +71,18 @@ def choose_columns(table: Table, wanted: Columns) -> tuple[Columns, dict[str, st
     if wanted.study:
         keys = {"study": table.column(wanted.study)}
     else:
-        keys = {kind: name for kind, names in KEY_HEADERS.items() if (name := obvious("study", names))}
+        keys = {kind: name for kind, names in _KEYS.items() if (name := obvious("study", names))}
         keys = keys or {"study": obvious("study", _VAGUE_KEYS)}
     chosen = {"study": next(iter(keys.values()))}
     if not chosen["study"]:
         raise ValueError(
-            f"{table.path}: no column plainly holds {_PURPOSE['study']}. "
+            f"{table.path}: no column plainly holds {PURPOSES['study']}. "
             f"Choose one with --study-column; the header has {table.describe_header()}."
         )
     text_is_chosen = any(getattr(wanted, role) for role in ("report", "items"))
-    for role, names in HEADERS.items():
+    for role, names in _ROLES.items():
         name = getattr(wanted, role)
-        if name is None and not (text_is_chosen and role in TEXT_ROLES):
+        if name is None and not (text_is_chosen and role in _TEXT_ROLES):
             chosen[role] = obvious(role, names)
         else:
             chosen[role] = table.column(name) if name else ""
@@ -122,7 +98,7 @@ def personal_columns(table: Table) -> tuple[list[str], list[str], list[str]]:
     """The headers of names, of birth dates and of ids."""
     names = [name for name in table.header if _NAME.fullmatch(header_key(name))]
     births = [name for name in table.header if _BIRTH.search(header_key(name))]
-    return names, births, table.matching((*HEADERS["patient"], *KEY_HEADERS["accession"]))
+    return names, births, table.matching((*_ROLES["patient"], *_KEYS["accession"]))
 
 
 def _holds_labels(table: Table, name: str) -> bool:

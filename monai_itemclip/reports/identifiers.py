@@ -7,24 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from .lexicon import Kind, kind_of, vocabulary
+from .lexicon import WORDS, Kind, kind_of, vocabulary
 
-_EPONYMS = vocabulary("""
-    addison alzheimer arnold baker bankart barrett bartholin barton bell bennett bochdalek bosniak broca brodie brown
-    budd caroli chance charcot chiari chilaiditi cobb codman colles cooper crohn cushing dandy dawson douglas duret
-    evans fahr fazekas fisher fleischner fontan forrest fournier galeazzi galen garden gartner gerota ghon glenn graves
-    haglund haller hampton harris hartmann hashimoto heschl hess hickman hill hodgkin hoffa holmes horner hunt jefferson
-    jones kerley kernohan klatskin kommerell lefort leigh leriche lewis lisfranc luschka lynch mallory marfan martin
-    meckel mirizzi modic mondor monro monteggia morel morgagni morison morrison morton murphy neer nissen osgood paget
-    pancoast parkinson perthes pick pott rathke riedel robin rokitansky rolando roux sachs salter schatzker schatzki
-    schmorl segond simpson smith spetzler stanford sturge swan swyer james tarlov thornwaldt todd tornwaldt turner
-    virchow walker warthin weber wegener weiss wernicke wharton whipple willis wilms wilson zenker""")
-# Names that are also words of a report, or look like them.
-_WORDS = vocabulary("""
-    white black gray grey green long short small little low high young best good bright sharp strong stone wall glass
-    head hand bone foot day may will case field lower major minor mark frank max cross bridge horn ball bird butterfly
-    crescent ring rod cord bank chin falls ray rose tree bud bull bulla cage pin post pool web wing core hook pleura
-    thomas moses paloma""")
+_EPONYMS, _ALSO_WORDS = vocabulary(WORDS["names"]["eponyms"]), vocabulary(WORDS["names"]["words"])
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 _UNITS = r"[mck]m[23]?|m[ls]|cc|k?g|hu|m?iu|ribs?|(?:milli|centi)\w+|degrees?|weeks?"
@@ -88,16 +73,16 @@ def _is_name(part: re.Match[str], cue: re.Match[str], taken: int) -> bool:
     near = part.string[max(0, cue.start() - 60) : part.end() + 60]
     if word.islower() and not (title and near.islower()) and not (unknown and title and not taken):
         return False
-    if "." in part[0] and lower not in _WORDS and (not unknown or _STATES.match(part.string, part.end() - 3)):
+    if "." in part[0] and lower not in _ALSO_WORDS and (not unknown or _STATES.match(part.string, part.end() - 3)):
         return False  # the initial ended its sentence
     if not taken and title.lower() in ("mr", "ms", "sr", "miss", "doctor") and (not title.istitle() or near.istitle()):
         # They also stand for magnetic resonance, multiple sclerosis, milliseconds and plain words.
         second = _NAME_PART.match(rest, 1)
         acts = acts or bool(second and _ACTS.match(rest, second.end()))
-        return (unknown or lower in _WORDS) and acts and not (cased and "." in cue[0] and not title.istitle())
+        return (unknown or lower in _ALSO_WORDS) and acts and not (cased and "." in cue[0] and not title.istitle())
     if not taken and title:
-        return unknown or lower in _WORDS or (cased and Kind.SIDE not in kinds and not title.isupper())
-    if lower in _EPONYMS or lower in _WORDS:
+        return unknown or lower in _ALSO_WORDS or (cased and Kind.SIDE not in kinds and not title.isupper())
+    if lower in _EPONYMS or lower in _ALSO_WORDS:
         return not describes
     return unknown and (cased or (taken < 2 and not lower.endswith(("ed", "ing")) and (acts or len(word) > 4)))
 
@@ -142,7 +127,7 @@ def _is_own(run: list[re.Match[str]], text: str) -> bool:
     kinds = set(map(kind_of, lower))
     if not words or Kind.SIDE in kinds:
         return False
-    if any(len(w) > 3 and kind_of(w) is Kind.UNKNOWN and w not in _EPONYMS and w not in _WORDS for w in lower):
+    if any(len(w) > 3 and kind_of(w) is Kind.UNKNOWN and w not in _EPONYMS and w not in _ALSO_WORDS for w in lower):
         return len(words) > 1 or not _NAMED_AFTER.match(rest)
     capital = all(word.istitle() for word in words) and not f"{before}{words[0]}{rest}".istitle()
     acts = bool(_OWNS.match(rest) or _ACTS.match(rest))
@@ -154,7 +139,9 @@ def _is_own(run: list[re.Match[str]], text: str) -> bool:
         return acts or (capital and lower[0] not in _EPONYMS)
     alone = (after := re.match(r"[ -]([A-Za-z]+|\d)", rest)) is None or kind_of(after[1].lower()) is Kind.PLAIN
     return capital and (
-        acts or (kinds == {Kind.UNKNOWN} and lower[0] not in _WORDS) or (alone and bool(re.search("[a-z] $", before)))
+        acts
+        or (kinds == {Kind.UNKNOWN} and lower[0] not in _ALSO_WORDS)
+        or (alone and bool(re.search("[a-z] $", before)))
     )
 
 

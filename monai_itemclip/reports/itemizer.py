@@ -6,23 +6,13 @@ from collections import Counter
 from .clauses import Reading, is_signature, read_sentence, site_of
 from .identifiers import with_plain_names, without_identifiers
 from .layout import Sentence, split_report
-from .lexicon import FOCAL, FOREIGN, SITE, UNSIDED, Kind, kind_of, kinds_of, pattern, sides_of, words_of
+from .lexicon import CUE, FOREIGN, SITE, UNSIDED, Kind, kind_of, kinds_of, sides_of, words_of
 from .measurements import is_measurement, is_usual
 from .repeats import merge
 
 MAX_REPORT_CHARACTERS = 100_000  # a long report has 10,000
 
 _REMEDY = "Give the report in English, or its findings as a JSON list."
-# How a sentence starts that only says more of the one before it.
-_PRONOUN = pattern("""(?:acr )?(?:[bt]i-?rads|tr)|it|its|they
-    |this(?= is| has| measures| shows| causes| may| could| represents| contains)""")
-_INNER_PART = pattern("it|its|pole|interpolar|cortex|cortical|calyx|quadrant|o'clock")
-_ALL_WELL = pattern(r"normal|unremarkable|negative|abnormalit(?:y|ies)|findings?|live|viable|appropriate|rads\W*1")
-_WHOLE_STUDY = pattern("study|exam|examination|scan|ultrasound|sonogram|pregnancy")
-_TITLE = pattern(r"ultrasound|us|usg|sonogra\w+|ultrasonogra\w+|doppler|duplex|mri?|ct|mammogra\w+|radiograph|x-?ray")
-_ELSEWHERE = pattern(
-    r"see (?:the )?(?:addendum|[a-z ]{0,20}report)|non-?diagnostic|(?:report|addendum) (?:is )?(?:pending|to follow)"
-)
 _ELLIPTICAL = re.compile(
     r"(?:(?:the|a|an|that|it|one|there|is|has|but|on|in|left|right|side|sided|still|now|only|present|seen|persists?"
     r"|remains?|unchanged|stable|new|larger|smaller|increased|decreased|tiny|trace|minimal|small|mild|moderate|large"
@@ -75,7 +65,7 @@ def _collect(sentences: list[Sentence], readings: list[Reading]) -> tuple[list[s
         if sentence.opens_paragraph:
             topic, before, follows_item = "", "", False
         found = _with_subject(reading.finding, sentence.text, before)
-        pronoun = _PRONOUN.match(found.lower()) and not kinds_of(found) & {Kind.SIDE, Kind.ORGAN}
+        pronoun = CUE.pronoun.match(found.lower()) and not kinds_of(found) & {Kind.SIDE, Kind.ORGAN}
         if pronoun and follows_item and len(items[-1]) < 1000:
             items[-1] += f" {found}"
         elif found:
@@ -111,7 +101,7 @@ def _with_subject(finding: str, sentence: str, before: str) -> str:
 def _concludes(sentence: Sentence) -> bool:
     """Whether a reassuring sentence speaks for the whole study."""
     lower = sentence.text.lower()
-    return bool(_ALL_WELL.search(lower) and (sentence.section == "impression" or _WHOLE_STUDY.search(lower)))
+    return bool(CUE.all_well.search(lower) and (sentence.section == "impression" or CUE.whole_study.search(lower)))
 
 
 def _placed(finding: str, site: str) -> str:
@@ -139,14 +129,14 @@ def _topic(text: str) -> str:
 
 def _goes_on(finding: str) -> bool:
     """Whether a finding names no site of its own, and is of a kind that lies within one."""
-    within = _INNER_PART.search(finding.lower()) or FOCAL.search(finding.lower())
+    within = CUE.inner_part.search(finding.lower()) or CUE.focal.search(finding.lower())
     return bool(within) and not kinds_of(finding) & {Kind.SIDE, Kind.ORGAN}
 
 
 def _examined_side(sentence: Sentence) -> str:
     """The site in a title such as "Ultrasound of the left breast", if it has one side only."""
     lower = sentence.text.lower()
-    if not (sentence.section == "title" or _TITLE.search(lower)) or "quadrant" in lower:
+    if not (sentence.section == "title" or CUE.title.search(lower)) or "quadrant" in lower:
         return ""
     site = site_of(sentence.text)
     one_side = len(sides_of(sentence.text)) == 1 and sides_of(site) - {"both"}
@@ -178,7 +168,7 @@ def _check_readable(sentences: list[Sentence], items: list[str], reassured: bool
         )
     ):
         raise ValueError(f"the report names no finding or organ that is known. {_REMEDY}")
-    if not items and (not reassured or any(_ELSEWHERE.search(sentence.text.lower()) for sentence in sentences)):
+    if not items and (not reassured or any(CUE.elsewhere.search(sentence.text.lower()) for sentence in sentences)):
         raise ValueError(
             "the report names no finding, and does not say that the study is normal. "
             "Give its final text, or its findings as a JSON list."

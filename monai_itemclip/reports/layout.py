@@ -155,11 +155,8 @@ def _subheading(text: str) -> tuple[str, str]:
         if (words and kinds <= SITE) or (not words and match[1] in ("L", "R")):
             return match[1], text[match.end() :]
         if ":" in match[0] and kinds <= SITE | {Kind.PLAIN} and kinds & {Kind.SIDE, Kind.ORGAN} and len(words) < 6:
-            return (
-                ("", text)
-                if {"no", "not", "normal", "flow", "activity"} & set(words)
-                else (match[1], text[match.end() :])
-            )
+            states = {"no", "not", "normal", "flow", "activity"} & set(words)
+            return ("", text) if states else (match[1], text[match.end() :])
     return "", text
 
 

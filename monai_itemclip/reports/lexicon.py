@@ -1,16 +1,11 @@
 """The words and cues of radiology reports. They are listed in lexicon.toml and cues.toml."""
 
 import re
-import tomllib
 from enum import IntEnum, auto
 from functools import lru_cache
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
-
-def read_lists(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+from ..files import packaged_toml
 
 
 def vocabulary(text: str) -> frozenset[str]:
@@ -31,7 +26,7 @@ def _expanded(cue: str) -> str:
     return re.sub(r"\{([a-z_]+)\}", lambda name: _expanded(_CUES["cues"][name[1]]), _unwrapped(cue))
 
 
-WORDS, _CUES = read_lists("lexicon.toml"), read_lists("cues.toml")
+WORDS, _CUES = packaged_toml("reports/lexicon.toml"), packaged_toml("reports/cues.toml")
 CUE = SimpleNamespace({name: pattern(_expanded(cue)) for name, cue in _CUES["cues"].items()})
 SECTIONS = {name: _unwrapped(headings) for name, headings in _CUES["sections"].items()}
 
@@ -108,6 +103,4 @@ def sides_of(text: str) -> frozenset[str]:
 
 SITE = frozenset({Kind.SIDE, Kind.ORGAN, Kind.PART})
 NEUTRAL = SITE | {Kind.PLAIN, Kind.NUMBER}
-# Findings that lie within whichever organ is under discussion.
-FOCAL = pattern(r"cysts?|nodules?|mass|lesions?|stones?|calcul(?:us|i)|hydroneph\w+|plaque|stenosis|thrombus|focus")
 SIZE = re.compile(r"\d ?(?:mm|cm|ml|cc|millimet|centimet)")

@@ -18,10 +18,7 @@ _STARTS_ANEW = pattern(rf"{CUE.qualifier.pattern}|large|\d[\d.]* ?[mc]m|(?:left|
 _RUN_ON = re.compile(f"([a-z]+) (?={_STARTS_ANEW.pattern} [a-z])")
 _NOUN = re.compile(r"(?<!ed)(?<!ic)(?<!al)(?<!ve)(?<!ar)(?<!ng)(?<!nt)(?<!se)(?<!us)$")
 _ANSWER = re.compile(r"(?:no|none|nil|negative|absent|not)(?: (?:seen|present|identified|detected|noted))?\.?")
-_FRAME = pattern(r"evaluated|examined|as far as|included|entering|compared|when")
-_PROPERTY = pattern(r"(?:the )?(?:size|number|shape|appearance|extent|morphology|volume|dimension|signal|density)s?")
-_COURSE_OF = re.compile(rf"\b(?:no|without) .*\b(?:change|difference|increase|decrease).*{_PROPERTY.pattern}$")
-OR = pattern("or|nor")
+_COURSE_OF = re.compile(rf"\b(?:no|without) .*\b(?:change|difference|increase|decrease).*{CUE.property.pattern}$")
 
 
 @dataclass(slots=True)
@@ -39,15 +36,19 @@ class Phrase:
         return cue.match(self.lower) is not None
 
     @property
+    def abnormal(self) -> bool:
+        return Kind.FINDING in self.kinds
+
+    @property
     def link(self) -> str:
         return self.joint.strip().lower()
 
     @property
     def idle(self) -> bool:
         """Whether it only names anatomy or properties, and states nothing of them."""
-        sized = Kind.ORGAN in self.kinds and SIZE.search(self.lower)
+        sized = Kind.ORGAN in self.kinds and self.has(SIZE)
         placed = self.kinds & SITE and re.search(r"\b(?:is|are) (?:above|below|over|in|within|on) ", self.lower)
-        return self.kinds <= NEUTRAL and not ((sized or placed) and not _FRAME.search(self.lower))
+        return self.kinds <= NEUTRAL and not ((sized or placed) and not self.has(CUE.frame))
 
     @property
     def listed(self) -> bool:
@@ -81,7 +82,7 @@ def _completes(before: Phrase, link: str, text: str) -> bool:
         return False
     if link in (":", "-", "\u2013"):
         return bool(_ANSWER.fullmatch(text))
-    return link in (",", "and", ", and") and bool(before.has(_COURSE_OF) and _PROPERTY.match(text))
+    return link in (",", "and", ", and") and bool(before.has(_COURSE_OF) and CUE.property.match(text))
 
 
 def _split_run_on(text: str) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from .lexicon import SITE, WORDS, Kind, kind_of, pattern, sides_of, vocabulary, words_of
+from .lexicon import CUE, SITE, WORDS, Kind, kind_of, pattern, sides_of, vocabulary, words_of
 
 _COMPARED = 100  # findings that an impression is held against, which keeps the time linear
 
@@ -14,8 +14,6 @@ _EMPTY, _MEANT = vocabulary(_LISTS["idle"]), vocabulary(_LISTS["meant"])
 _GRADES = list(map(vocabulary, _LISTS["grades"]))
 _CONTRASTS = [*map(vocabulary, _LISTS["places"]), *_GRADES]
 _MODIFIERS = vocabulary("stable unchanged simple benign").union(*_GRADES)
-_DIAGNOSIS = pattern("""(?:most |highly )?(?:consistent with|compatible with|in keeping with|suspicious|suggestive of
-    |concerning for|likely|probably|possibly|representing|(?:bi|ti)-?rads)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +61,7 @@ def merge(findings: list[str], impressions: list[str]) -> list[str]:
         gist = _Gist.of(text)
         if any(known.covers(gist) for known in gists):
             continue
-        link = _DIAGNOSIS.search(text.lower())
+        link = CUE.diagnosis.search(text.lower())
         head, tail = (_Gist.of(text[: link.start()]), _Gist.of(text[link.start() :])) if link else (gist, None)
         fuller = [
             place

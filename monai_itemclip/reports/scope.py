@@ -5,14 +5,12 @@ from functools import partial
 from itertools import pairwise, takewhile
 
 from .cues import Says, judge
-from .lexicon import CUE, NEUTRAL, SITE, SIZE, Kind, kinds_of, pattern, sides_of, words_of
+from .lexicon import CUE, NEUTRAL, SITE, SIZE, Kind, kinds_of, sides_of, words_of
 from .negation import Form, covered, find_negation
-from .phrases import OR, Phrase, split_phrases
+from .phrases import Phrase, split_phrases
 
 _DROPPED_WITH_NEIGHBOURS = {Says.NORMAL, Says.DESCRIPTION, Says.ADVICE, Says.ASIDE, Says.DENIAL, Says.ABSENCE}
 _REACHES = {Form.DENIAL: Says.DENIAL, Form.LACK: Says.DENIAL, Form.ABSENCE: Says.ABSENCE, Form.RESOLVED: Says.ABSENCE}
-_OTHER_SIDE = pattern("(?:is |it is )?(?:(none|not)|present|persists?|remains?|seen) (?:on|in) the (?:left|right)")
-_GONE = pattern(r"(?:is|are|was|were) (?:no longer|not) (?:seen|observed|detected) (?:in|on) (?:the current|this)")
 
 
 def denied_spans(sentence: str) -> list[range]:
@@ -65,12 +63,12 @@ def spread_forward(phrases: list[Phrase]) -> None:
 
 def _describes_the_denied(phrase: Phrase) -> bool:
     """As in "no mass with distinct borders"."""
-    unsure = Kind.FINDING in phrase.kinds or phrase.opens_with(CUE.asserts) or phrase.has(CUE.content)
+    unsure = phrase.abnormal or phrase.opens_with(CUE.asserts) or phrase.has(CUE.content)
     return phrase.link == "with" and phrase.says is Says.NOTHING_YET and not unsure
 
 
 def _closes(phrase: Phrase) -> bool:
-    return phrase.has(OR) or phrase.has(CUE.verb)
+    return phrase.has(CUE.either) or phrase.has(CUE.verb)
 
 
 def _may_follow(head: Phrase, phrase: Phrase) -> bool:
@@ -83,11 +81,9 @@ def _may_follow(head: Phrase, phrase: Phrase) -> bool:
         return phrase.idle or not (phrase.opens_with(CUE.asserts) or phrase.has(SIZE))
     if head.says is Says.HISTORY:
         bare = not phrase.has(CUE.verb) and not phrase.has(CUE.place) and not phrase.opens_with(CUE.asserts)
-        return bare and (phrase.link == "and" or Kind.FINDING not in phrase.kinds)
+        return bare and (phrase.link == "and" or not phrase.abnormal)
     if head.says in (Says.ADVICE, Says.ASIDE):
-        return harmless or (
-            Kind.FINDING not in phrase.kinds and not phrase.kinds & SITE and not phrase.has(CUE.content)
-        )
+        return harmless or (not phrase.abnormal and not phrase.kinds & SITE and not phrase.has(CUE.content))
     if head.says in (Says.NORMAL, Says.DESCRIPTION):  # "normal in size, shape and signal"
         property_alone = len(words_of(phrase.lower)) < 4 and harmless and not phrase.opens_with(CUE.asserts)
         return phrase.idle or (
@@ -101,11 +97,13 @@ def _may_follow(head: Phrase, phrase: Phrase) -> bool:
 def _denied(head: Phrase, members: list[Phrase]) -> list[Phrase]:
     """Those of the phrases after "no ..." that it governs. A comma alone may as well start a finding."""
     after = re.split(r"\b(?:no|without)\b", head.lower, maxsplit=1)[-1]
-    complete = CUE.verb.search(after) or (OR.search(after) and not any(member.has(OR) for member in members))
+    complete = CUE.verb.search(after) or (
+        CUE.either.search(after) and not any(member.has(CUE.either) for member in members)
+    )
     sites = next((count for count, member in enumerate(members) if not member.kinds <= NEUTRAL), len(members))
     if complete or sites == len(members):
         harmless = all(
-            Kind.FINDING not in member.kinds
+            not member.abnormal
             and not member.has(CUE.verb)
             and not member.has(CUE.content)
             and Kind.UNKNOWN not in member.kinds
@@ -113,7 +111,7 @@ def _denied(head: Phrase, members: list[Phrase]) -> list[Phrase]:
         )
         return members if harmless else members[:sites]
     last = members[-1]
-    if last.has(OR):
+    if last.has(CUE.either):
         return members
     if last.has(CUE.verb):  # "no mass, nodule and cyst were detected"
         own = re.search(
@@ -125,7 +123,7 @@ def _denied(head: Phrase, members: list[Phrase]) -> list[Phrase]:
             and not CUE.place.search(after)
             and (last.link != "," or len(members) > 1 or "detected" in last.lower)
         )
-        return members if joined or (not own and Kind.FINDING not in last.kinds) else members[:sites]
+        return members if joined or (not own and not last.abnormal) else members[:sites]
     bare = all(not member.has(CUE.place) and Kind.SIDE not in member.kinds for member in members)
     short = all(len(words_of(member.lower)) < 3 for member in members)
     return members if bare and (last.link in ("and", "(") or (len(members) > 1 and short)) else members[:sites]
@@ -142,7 +140,7 @@ def spread_backward(phrases: list[Phrase]) -> None:
             continue
         after = phrases[place + 1] if head else None
         if head and after:
-            coordinated |= "and" in after.link or after.has(OR)
+            coordinated |= "and" in after.link or after.has(CUE.either)
             if _is_subject(phrase, after, head, coordinated):
                 phrase.says = head.says
                 continue
@@ -153,7 +151,7 @@ def drop_resolved(phrases: list[Phrase]) -> None:
     """Join a subject to its verb in "the nodule, which was seen before, is not seen in this study"."""
     for subject, aside, verb in zip(phrases, phrases[1:], phrases[2:], strict=False):
         alone = not subject.has(CUE.verb) and subject.says is aside.says is Says.NOTHING_YET
-        if alone and aside.link.endswith("which") and verb.opens_with(_GONE):
+        if alone and aside.link.endswith("which") and verb.opens_with(CUE.gone):
             subject.says = aside.says = verb.says = Says.ABSENCE
 
 
@@ -181,7 +179,7 @@ def _is_subject(phrase: Phrase, after: Phrase, head: Phrase, coordinated: bool) 
             and not phrase.has(CUE.place)
             and not head.lower.startswith("the ")
         )
-    if Kind.FINDING in phrase.kinds:
+    if phrase.abnormal:
         return False
     if head.says in (Says.ADVICE, Says.ASIDE):
         return (
@@ -206,7 +204,7 @@ def _names_something(answer: str) -> bool:
 def keep_ellipsis(phrases: list[Phrase]) -> None:
     """Keep both halves of "no effusion on the right, present on the left"."""
     for before, phrase in pairwise(phrases):
-        other = _OTHER_SIDE.match(phrase.lower)
+        other = CUE.other_side.match(phrase.lower)
         if other and sides_of(before.text) and not (other[1] and before.says in (Says.DENIAL, Says.ABSENCE)):
             before.says = phrase.says = Says.FINDING
 
@@ -230,7 +228,7 @@ def keep_attached(phrases: list[Phrase]) -> None:
 
 
 def _goes_with(head: Phrase, phrase: Phrase) -> bool:
-    listed = head.says is Says.DENIAL and phrase.has(OR)
+    listed = head.says is Says.DENIAL and phrase.has(CUE.either)
     return phrase.listed and bool(listed or (phrase.says is head.says and judge(phrase.lower) is Says.NOTHING_YET))
 
 

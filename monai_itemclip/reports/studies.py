@@ -2,16 +2,15 @@
 
 import ast
 import json
-import os
 import re
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from monai_itemclip.readers.tables import Row, parse_label, read_table
-from monai_itemclip.records import SPLIT_NAMES
-
-from .columns import TEXT_ROLES, Columns, choose_columns, personal_columns
+from ..files import PathLike
+from ..readers.tables import Row, parse_label, read_table
+from ..records import SPLIT_NAMES
+from .columns import PURPOSES, Columns, choose_columns, personal_columns
 from .identifiers import Person, without_identifiers
 from .itemizer import MAX_REPORT_CHARACTERS, itemize
 
@@ -36,9 +35,13 @@ class StudyReport:
     attributes: dict[str, list[str]] = field(default_factory=dict)
     person: Person = field(default=Person(), compare=False)
 
+    @property
+    def where(self) -> str:
+        return f"report {self.study!r} (line {self.line})"
+
 
 def read_reports(
-    path: str | os.PathLike[str],
+    path: PathLike,
     columns: Columns | None = None,
     *,
     sheet: str | None = None,
@@ -53,7 +56,7 @@ def read_reports(
     columns = columns or Columns()
     table = read_table(path, headers=columns.likely_headers(), sheet=sheet, encoding=encoding)
     columns, keys = choose_columns(table, columns)
-    if require_text and not any(getattr(columns, role) for role in TEXT_ROLES):
+    if require_text and not columns.has_text:
         raise ValueError(
             f"{table.path}: no column plainly holds the reports. "
             f"Choose one with --report-column; the header has {table.describe_header()}."
@@ -76,13 +79,13 @@ def read_reports(
     return _without_repeats(reports, table.path)
 
 
-def _refused(report: StudyReport, path: os.PathLike[str], cause: str) -> StudyReport:
+def _refused(report: StudyReport, path: PathLike, cause: str) -> StudyReport:
     study = f", study {report.study[:80]!r}" if report.study else ""
     return replace(report, findings=(), normal=False, problem=f"{path} line {report.line}{study}: {cause}")
 
 
 def _read_row(report: StudyReport, row: Row, columns: Columns) -> StudyReport:
-    cells = {role: row.cells[name] if (name := getattr(columns, role)) else "" for role in Columns.purposes()}
+    cells = {role: row.cells[name] if (name := getattr(columns, role)) else "" for role in PURPOSES}
     if not report.study:
         raise ValueError(f"{columns.study!r} is empty. Give the study's id, or remove the row.")
     for identifier in (*report.keys.values(), cells["patient"]):
@@ -90,9 +93,7 @@ def _read_row(report: StudyReport, row: Row, columns: Columns) -> StudyReport:
             raise ValueError(f"a spreadsheet rounded the id {identifier!r}. Export it again with the column as text.")
     if cells["split"] and cells["split"].casefold() not in SPLIT_NAMES:
         raise ValueError(f"{cells['split'][:40]!r} is not a split. Write train, val or test, or leave it empty.")
-    findings, normal = (
-        _findings(cells, report.person) if any(getattr(columns, role) for role in TEXT_ROLES) else ([], False)
-    )
+    findings, normal = _findings(cells, report.person) if columns.has_text else ([], False)
     return replace(
         report,
         patient=cells["patient"] or None,
@@ -146,7 +147,7 @@ def _labels(row: Row, names: tuple[str, ...]) -> dict[str, int]:
     return labels
 
 
-def _without_repeats(reports: list[StudyReport], path: os.PathLike[str]) -> list[StudyReport]:
+def _without_repeats(reports: list[StudyReport], path: PathLike) -> list[StudyReport]:
     """Keep one of the rows that say the same of a study, and none of those that differ."""
     rows = defaultdict(list)
     for report in reports:
