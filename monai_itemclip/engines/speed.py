@@ -1,5 +1,7 @@
 """Choices that change how fast a network trains, and nothing that it stores."""
 
+from typing import Any
+
 import torch
 
 from ..networks import ItemCLIP, StudyEncoder
@@ -18,7 +20,7 @@ def speed_up(
         packed_kernel: attend over all of a batch's groups in one FlashAttention call, instead of one call for each
             run of equal groups.
     """
-    blocks = network.vision.blocks if isinstance(network.vision, StudyEncoder) else ()
+    blocks: Any = network.vision.blocks if isinstance(network.vision, StudyEncoder) else ()
     if (compile_layers or packed_kernel) and not blocks:
         raise ValueError("compile_layers and packed_kernel are for a StudyEncoder; set them to false with this tower")
     for block in blocks:
