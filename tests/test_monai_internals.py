@@ -38,12 +38,12 @@ def bundle(tmp_path):
 
 def test_a_run_shows_its_folder_and_overrides(bundle):
     monai.bundle.run(config_file=str(bundle / "configs/train.json"), logging_file=False, a=2, b=None)
-    assert SEEN == {
+    assert {
         "config_folder": bundle / "configs",
         "given_overrides": {"a": 2, "b": None},
         "given_weights": None,
         "loading_overrides": None,
-    }, "MONAI's run has changed"
+    } == SEEN, "MONAI's run has changed"
 
 
 def test_load_shows_its_weights(bundle):
