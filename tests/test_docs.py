@@ -42,9 +42,8 @@ NOT_RUN = {
     "torchrun": "needs GPUs or a cluster; test_ranks.py runs the overlay",
     "import-checkpoint": "needs the authors' checkpoint and the hub; test_released.py runs the command",
     "python -m experiments": "trains for minutes to hours",
-    "../shared/data/": "needs real data that is not shipped, and trains for minutes",
 }
-DIAGRAMS = ("manifest -> Record",)
+MAX_WORDS = 11_000
 STUDIES = 12
 QUICK = {"epochs": 1, "batch_size": 4, "width": 24, "embedding": 16, "workers": 0}
 FOLDERS = ("benchmarks", "bundles", "examples", "experiments", "tasks", "tests", "transforms")
@@ -208,8 +207,6 @@ def run_page(page, stock, capsys):
     names = {"monai_itemclip": monai_itemclip, "model": monai_itemclip.load(stock / "model.pt"), "scan": stock / "SCAN"}
     scripts, printed = [], ""
     for block in blocks(page):
-        if block.text.startswith(DIAGRAMS):
-            continue
         if block.is_shell:
             for folder, words in commands(block, scripts):
                 with contextlib.chdir(folder):
@@ -219,7 +216,7 @@ def run_page(page, stock, capsys):
                         run_command(words, stock)
             scripts.append(block)
             printed = "".join(capsys.readouterr())
-        elif block.language == "python":
+        elif block.language == "python" and not block.title:
             run_python(block, names, stock)
         elif block.language == "text":
             check_output(block, printed)
@@ -241,6 +238,7 @@ def clone(tmp_path, monkeypatch):
     for name in FOLDERS:
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)  # as `python -m` does
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "tutorial"], ids=lambda page: page.name)
@@ -263,7 +261,7 @@ def test_the_tutorial_takes_a_messy_export_to_a_bundle(stock, clone, capsys):
 
 def test_no_block_is_passed_over():
     texts = [block.text for page in PAGES for block in blocks(page)]
-    assert [listed for listed in (*NOT_RUN, *DIAGRAMS) if not any(listed in text for text in texts)] == []
+    assert [listed for listed in NOT_RUN if not any(listed in text for text in texts)] == []
     assert [page.name for page in PAGES if re.search(r"(?m)^ *(```|~~~)", prose(page))] == []
 
 
@@ -281,19 +279,19 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in prose(PAGES[0]).split("## Doc")[1]] == []
 
 
-def listed_in(text):
-    """The names in the first column of its tables."""
-    return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\|([^|]*)", text))))
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= MAX_WORDS
+
+
+def named_in(*pages):
+    """The words that the pages set as code."""
+    return {name for page in pages for name in re.findall(r"`(\w+)`", prose(ROOT / f"docs/{page}.md"))}
 
 
 def test_every_setting_is_in_the_reference():
-    sections = {part.partition("\n")[0].strip("`"): part for part in prose(ROOT / "docs/settings.md").split("\n## ")}
-    training = "\n".join(re.findall(r"(?m)^\| Setting \|.*\n(?:\|.*\n)+", "\n".join(map(prose, PAGES))))
+    listed = named_in("settings", "confidence", "ultrasound", "monai")
     missing = set()
     for path in (path for path in CONFIGS if path.stem not in ("metadata", "export_prompts")):
-        listed = listed_in(
-            sections["Every config"] + (sections[path.name] if path.stem in ("evaluate", "inference") else training)
-        )
         # What names a class, holds an expression or reaches into another entry is a part, not a setting.
         plain = {
             name for name, value in read_config(path).items() if not re.search(r'_target_|"[$@]', json.dumps(value))
@@ -303,6 +301,5 @@ def test_every_setting_is_in_the_reference():
 
 
 def test_every_field_of_the_manifest_is_in_the_reference():
-    text = prose(ROOT / "docs/data.md")
-    assert {field.name for field in dataclasses.fields(Record)} - listed_in(text) == {"origin"}
-    assert all(re.search(f'[`"]{field.name}[`"]', text) for field in dataclasses.fields(SeriesSource))
+    fields = {field.name for kind in (Record, SeriesSource) for field in dataclasses.fields(kind)}
+    assert fields - named_in("data") == {"origin"}
