@@ -4,16 +4,15 @@ import contextlib
 import dataclasses
 import difflib
 import functools
+import gc
 import json
 import math
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import jiter
 
 from ..files import PathLike, replacing
 from ..readers.tables import parse_label
@@ -33,6 +32,19 @@ def read_manifest(path: PathLike) -> list[Record]:
     return records
 
 
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """Records hold no cycles, and searching them for some again and again takes a quarter of a long read."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collector()
 def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     """The rows that can be read, and what is wrong with the manifest."""
     path = _in_folder(path, "manifest.jsonl")
@@ -61,7 +73,7 @@ def parse_manifest(path: PathLike) -> tuple[list[Record], list[str]]:
     if not records and not problems:
         raise ValueError(f"{path} has no rows; write one JSON object on a line for each study")
     if extra:
-        warnings.warn(f"{path}: ignoring the unknown fields {', '.join(sorted(extra))}", stacklevel=2)
+        warnings.warn(f"{path}: ignoring the unknown fields {', '.join(sorted(extra))}", stacklevel=3)
     return records, problems + _conflicts(records)
 
 
@@ -177,11 +189,7 @@ def _no_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-def _decoded(text: str) -> Any:
-    try:
-        return jiter.from_json(text.encode(), catch_duplicate_keys=True)
-    except ValueError:  # Python's own parser is slower, but it says better what is wrong
-        return json.JSONDecoder(object_pairs_hook=_no_repeats).decode(text)
+_decoded = json.JSONDecoder(object_pairs_hook=_no_repeats).decode
 
 
 def _unexpected(what: str, expected: str, value: Any) -> ValueError:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ..records import Record
 from ..registry import describe, rebuild
+from ..transforms.intensity import Windowd
 from .loader import StudyLoader
 
 
@@ -29,22 +30,20 @@ def with_task_labels(records: Sequence[Record], labels: Collection[str]) -> list
 
 def with_window_names(loader: StudyLoader, pattern: str) -> StudyLoader:
     """A copy of `loader` whose CT windows are named by `pattern`, as in `Windowd`."""
-    settings = describe(loader)
-    windows = [transform for transform in settings["preprocessing"] if transform["_part_"] == "Windowd"]
-    if not windows:
+    if not any(isinstance(transform, Windowd) for transform in loader.preprocessing):
         raise ValueError("this task is for CT, and the model's preprocessing has no windows; give a head CT model")
-    for transform in windows:
-        transform["name"] = pattern
-    return rebuild(settings)
+    return _changed(loader, "Windowd", name=pattern)
 
 
 def with_whole_volumes(loader: StudyLoader) -> StudyLoader:
     """A copy of `loader` that leaves cropping to `RandCropd`."""
+    return _changed(loader, "ResampleVolumesd", shape=None)
+
+
+def _changed(loader: StudyLoader, part: str, **arguments: str | None) -> StudyLoader:
     settings = describe(loader)
-    for transform in settings["preprocessing"]:
-        if transform["_part_"] == "ResampleVolumesd":
-            transform["shape"] = None
-    return rebuild(settings)
+    steps = [step | arguments if step["_part_"] == part else step for step in settings["preprocessing"]]
+    return rebuild(settings | {"preprocessing": steps})
 
 
 def _letters(label: str) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from monai.config import KeysCollection
-from monai.transforms import MapTransform, RandomizableTransform
 
 from ..reports.lexicon import NEUTRAL, kinds_of
 from ..reports.negation import may_take_back
 from ..sides import is_one_sided, swap_sides
-from ..transforms.study import Data
+from ..transforms.study import Data, RandomMapTransform
 
 
 def joined(findings: Sequence[str]) -> str:
@@ -33,15 +32,14 @@ def _unless_one_sided(texts: list[str], findings: Sequence[str]) -> list[str]:
     return list(findings) if is_one_sided(texts) and not is_one_sided(findings) else texts
 
 
-class DiverseSamplingd(RandomizableTransform, MapTransform):
+class DiverseSamplingd(RandomMapTransform):
     """Replace the findings by up to `count` texts, each of one to `longest` of them: consecutive, or drawn at random.
 
     This is ItemizedCLIP's diverse sampling for 2D pictures. A text that is drawn twice stands once.
     """
 
     def __init__(self, keys: KeysCollection = "findings", count: int = 6, longest: int = 3) -> None:
-        MapTransform.__init__(self, keys)
-        RandomizableTransform.__init__(self)
+        super().__init__(keys)
         if count < 1 or longest < 1:
             raise ValueError(f"expected a count and a longest of 1 or more, found {count} and {longest}")
         self.count, self.longest = count, longest
@@ -62,7 +60,7 @@ class DiverseSamplingd(RandomizableTransform, MapTransform):
         return joined([findings[index] for index in self.R.permutation(len(findings))[:length]])
 
 
-class RandShortend(RandomizableTransform, MapTransform):
+class RandShortend(RandomMapTransform):
     """With probability `prob`, a finding loses the detail after its colon: "Skin thickening: 4 mm."
 
     A model then also learns the plain statement, which is what a prompt asks. A head that only names a site or a
@@ -71,8 +69,7 @@ class RandShortend(RandomizableTransform, MapTransform):
     """
 
     def __init__(self, keys: KeysCollection = "findings", prob: float = 0.7) -> None:
-        MapTransform.__init__(self, keys)
-        RandomizableTransform.__init__(self, prob)
+        super().__init__(keys, prob)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Data:
         short = {key: _unless_one_sided([self._shortened(text) for text in data[key]], data[key]) for key in self.keys}

@@ -10,18 +10,13 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, RandomizableTransform
 
 from ..sides import holds_when_turned, swap_sides
 from .geometry import has_known_axes
-from .study import Data, like
+from .study import Data, RandomMapTransform, like
 
 
-class _RandStudyd(RandomizableTransform, MapTransform):
-    def __init__(self, keys: KeysCollection, prob: float) -> None:
-        MapTransform.__init__(self, keys)
-        RandomizableTransform.__init__(self, prob)
-
+class _RandStudyd(RandomMapTransform):
     def change(self, study: list[MetaTensor], data: Data) -> list[MetaTensor]:
         raise NotImplementedError
 
@@ -142,12 +137,11 @@ class RandContrastd(_RandStudyd):
         ]
 
 
-class RandSeriesd(RandomizableTransform, MapTransform):
+class RandSeriesd(RandomMapTransform):
     """Keep a random `count` of the series of a study that has more."""
 
     def __init__(self, keys: KeysCollection, count: int) -> None:
-        MapTransform.__init__(self, keys)
-        RandomizableTransform.__init__(self)
+        super().__init__(keys)
         self.count = count
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Data:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform
+from monai.transforms import MapTransform, RandomizableTransform
 from monai.utils import ensure_tuple
 from torch import Tensor
 
@@ -76,6 +76,12 @@ class SeriesTransform(Stored, MapTransform):
                     reasons.append(str(reason))
             out[key] = remaining(results, reasons)
         return out
+
+
+class RandomMapTransform(RandomizableTransform, MapTransform):
+    def __init__(self, keys: KeysCollection, prob: float = 1.0) -> None:
+        MapTransform.__init__(self, keys)
+        RandomizableTransform.__init__(self, prob)
 
 
 class SelectSeriesd(Stored, MapTransform):
