@@ -45,7 +45,7 @@ def _listed(transforms: Any) -> Sequence[Callable]:
     return [transforms] if callable(transforms) else transforms
 
 
-def _random_preprocessing(step: Callable) -> ValueError:
+def _random_preprocessing(step: object) -> ValueError:
     return ValueError(
         f"{type(step).__name__} is random, but preprocessing is cached and also serves evaluation; "
         "move it to augmentation"
@@ -99,7 +99,8 @@ class EachSeriesd(Stored, Randomizable):
             self.transform.set_random_state(state=np.random.RandomState(seed))
         with torch.random.fork_rng(devices=[]):  # torchvision and TorchIO draw from torch's generator
             torch.default_generator.manual_seed(seed)
-            result = self.transform(data, lazy=False) if isinstance(self.transform, LazyTrait) else self.transform(data)
+            at_once = {"lazy": False} if isinstance(self.transform, LazyTrait) else {}
+            result = self.transform(data, **at_once)
         if isinstance(result, list) and len(result) != 1:
             raise ValueError(f"{self.name} makes {len(result)} samples of a study, and a step takes one; ask for one")
         return result[0] if isinstance(result, list) else result
@@ -179,7 +180,7 @@ class EachSeriesd(Stored, Randomizable):
         if poses == {"upright"} or may_turn(study, words["findings"]):
             return out
         if sorted(shape := out["image"][0].shape[1:]) != sorted(study[0].shape[1:]):  # it also crops: that part stays
-            fitted = ResizeWithPadOrCrop(shape)
+            fitted: Callable = ResizeWithPadOrCrop(shape)
             for key in self.transform.keys & data.keys():
                 images = [like(s, fitted(s).as_tensor()) for s in (data[key] if _is_study(data[key]) else [data[key]])]
                 data[key] = images if _is_study(data[key]) else images[0]
