@@ -4,6 +4,7 @@ import importlib
 import json
 import subprocess
 import sys
+import traceback
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ import monai_itemclip
 from monai_itemclip.data import StudyLoader, read_manifest
 from monai_itemclip.data.cache import StudyCache
 from monai_itemclip.phantoms import write_phantoms
+from monai_itemclip.publishing.folder import write_bundle
 from monai_itemclip.storage.model_file import check_storable
 
 from . import own_parts, tiny
@@ -83,6 +85,27 @@ def test_what_would_not_come_back_is_refused(name, message):
     check_storable(tiny.network(text=own_parts.LetterTower(16)), loader)
     with pytest.raises(ValueError, match=message):
         check_storable(tiny.network(text=getattr(own_parts, name)(16)), loader)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"text": {"_target_": "tests.own_parts.Unregistered", "embedding": 16}}, "register(Unregistered)"),
+        ({"loss": {"_target_": "torch.nn.PReLU"}}, "the loss has parameters"),
+    ],
+)
+def test_a_run_that_would_lose_a_part_does_not_start(changes, message, data, tmp_path):
+    with pytest.raises(RuntimeError) as refusal:
+        train(data, tmp_path, **changes)
+    assert message in "".join(traceback.format_exception(refusal.value))
+    assert not (tmp_path / "run" / "run.json").exists()
+
+
+def test_a_bundle_says_that_it_needs_the_classes(tmp_path):
+    model = tiny.model("brain_mri")
+    monai_itemclip.Model(tiny.network(text=own_parts.LetterTower(16)), model.loader).save(tmp_path / "model.pt")
+    with pytest.warns(UserWarning, match="registered classes"):
+        write_bundle("brain_mri", tmp_path / "bundle", tmp_path / "model.pt")
 
 
 def test_an_edit_to_a_transform_gets_a_new_cache_and_a_move_needs_nothing(tmp_path, monkeypatch):

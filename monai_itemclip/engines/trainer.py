@@ -78,6 +78,8 @@ class ItemTrainer(SupervisedTrainer):
         **kwargs: Any,
     ) -> None:
         _refuse_unused(kwargs)
+        if any(each.requires_grad for each in set(loss_function.parameters()) - set(network.parameters())):
+            raise ValueError("the loss has parameters, which are neither trained nor saved; put them in the network")
         if not isinstance(loss_function, WeightedLoss):
             loss_function = WeightedLoss({type(loss_function).__name__: loss_function})
         sampler = getattr(train_data_loader, "batch_sampler", None)

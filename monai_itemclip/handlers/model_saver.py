@@ -5,13 +5,13 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ignite.engine import Engine, Events
+from ignite.engine import Events
 
 from ..data import StudyLoader
 from ..distributed import gathered, rank
 from ..files import PathLike
 from ..networks.weights import read_tensors
-from ..storage.model_file import write_model
+from ..storage.model_file import check_storable, write_model
 
 
 class ModelSaver:
@@ -26,7 +26,8 @@ class ModelSaver:
         self.evaluator = evaluator if getattr(evaluator, "active", True) else None
         self._written: dict[str, Any] | None = None
 
-    def attach(self, engine: Engine) -> None:
+    def attach(self, engine: Any) -> None:
+        check_storable(engine.network, self.loader)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self.save)
         engine.add_event_handler(Events.COMPLETED, self.announce)
 

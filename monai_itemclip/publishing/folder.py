@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..files import PathLike, shipped
+from ..registry import OUTSIDE
 from .card import TERMS, hub_header, with_weights
 from .metadata import aggregate_metrics, data_format, inert
 
@@ -70,7 +71,7 @@ def _add_model(
     from ..metrics import Calibration
     from ..networks.provenance import LearntScans, weights_hash
     from ..storage.export import FixedPrompts
-    from ..storage.model_file import read_model, write_model
+    from ..storage.model_file import described, read_model, write_model
 
     network, loader, notes = read_model(path)
     own = _kind(" ".join(type(transform).__name__ for transform in loader.preprocessing))
@@ -90,6 +91,8 @@ def _add_model(
         if not (gap := (fixed(image) - fixed.packed(image)).abs().max()) <= _TOLERANCE:
             raise ValueError(f"{path} cannot be published: its export's scores differ from its own by {gap:.2g}")
 
+    if OUTSIDE in described(network, loader):
+        warnings.warn("the model has registered classes; share their code too, or it will not load", stacklevel=2)
     if left_out := sorted(notes.keys() - _NOTES):
         warnings.warn(f"the model's notes {left_out} may hold anything, and are left out", stacklevel=2)
     LearntScans.of(network).checksums.clear()  # or whoever holds a scan could ask whether it was in the archive
