@@ -108,7 +108,7 @@ def test_findings_verdicts_and_controls(visit, tmp_path):
     voxels, affine = markers.volume("axial")
     paths = [
         tiny.write_nifti(tmp_path / "plain.nii", voxels.clip(max=10), affine),
-        tiny.write_nifti(tmp_path / "marked.nii", voxels, affine),
+        tiny.write_nifti(tmp_path / "AX_bone.nii", voxels, affine),
     ]
     model = calibrated(markers.model(), "marker")
     strict = Calibration.fit({"x": ["rare marker"]}, np.array([[0.9], [1.2]]), np.array([[0.0], [1]]))
@@ -131,7 +131,7 @@ def test_findings_verdicts_and_controls(visit, tmp_path):
     assert colour("marker")[0] > 100 and "most highlighted patches" in page.inner_text("[aria-pressed=true]")
 
     peak = page.inner_text("#position")
-    assert page.inner_text("#tabs [aria-selected=true]") == "marked"
+    assert page.inner_text("#tabs [aria-selected=true]") == "AX_bone"
     assert abs(int(peak.split()[1]) - 1 - nibabel.affines.apply_affine(np.linalg.inv(affine), markers.MARKER)[2]) < 2
     image = page.get_attribute("#scan", "src")
     page.fill("#slice", "3")

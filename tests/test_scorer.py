@@ -46,9 +46,12 @@ def test_the_evaluator_refuses_damaged_weights(records, tower):
 @pytest.mark.parametrize(
     ("split", "prompts"), [(None, {}), (None, {"a": PROMPTS}), ("val", {}), ("val", {"a": PROMPTS})]
 )
-def test_an_evaluator_without_prompts_or_studies_does_nothing(records, split, prompts):
+def test_an_evaluator_without_prompts_or_studies_does_nothing_or_refuses(records, split, prompts):
     model, metric = tiny.model(), {"mean_auroc": handlers.MeanAUROC()}
     loader, inferer = batches(model, data.select(records[::2], split)), engines.ZeroShotInferer(prompts)
-    evaluator = engines.StudyEvaluator("cpu", loader, model.network, inferer, key_val_metric=metric)
+    evaluator = engines.StudyEvaluator("cpu", loader, model.network, inferer, key_val_metric=metric, strict=False)
     evaluator.run()
     assert evaluator.active == bool(evaluator.state.metrics) == bool(split and prompts)
+    if not evaluator.active:
+        with pytest.raises(ValueError, match="nothing to score"):
+            engines.StudyEvaluator("cpu", loader, model.network, inferer).run()

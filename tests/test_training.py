@@ -130,7 +130,7 @@ def test_loading_builds_only_our_own_parts(tmp_path):
     for change, message in [
         ({"settings": content["settings"].replace("WordEncoder", "os.system")}, "no part named 'os.system'"),
         ({"format_version": 99}, "format version 99"),
-        ({"model": {}}, "does not hold a model"),
+        ({"model": {}}, "cannot be built"),
         ({"notes": tiny.Record("x", ())}, "other than tensors"),
     ]:
         torch.save({**content, **change}, path)

@@ -33,7 +33,7 @@ class StudyEvaluator(SupervisedEvaluator):
     With metrics, a study that the network has learnt from is left out, and listed in `state.left_out`. Only a strict
     evaluation keeps those of the "train" split, which was asked for knowingly; they are listed in `state.learnt`.
 
-    With no prompts or no studies it is not `active`, and `run` does nothing.
+    With no prompts or no studies it is not `active`: `run` is an error or, without `strict`, does nothing.
     """
 
     network: ItemCLIP
@@ -58,10 +58,13 @@ class StudyEvaluator(SupervisedEvaluator):
         self.active = bool(inferer.texts) and (not isinstance(studies, Sized) or len(studies) > 0)
         self.add_event_handler(Events.STARTED, self._start)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._gather)
-        self._register_handlers(handlers)
+        for handler in handlers:
+            handler.attach(self)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if not self.active:
+            if self.strict:
+                raise ValueError("there is nothing to score; give at least one prompt, and a split that has studies")
             return
         super().run(global_epoch)
         if left_out := [record.where for record in self.state.left_out]:
