@@ -83,4 +83,5 @@ class StudyDataset(Dataset):
 def _checksum(series: MetaTensor) -> int:
     """63 bits, at a tenth of a cryptographic hash's cost."""
     voxels = series.as_tensor().numpy().ravel()
-    return crc32(voxels[: len(voxels) // 2]) << 31 ^ crc32(voxels)
+    half = len(voxels) // 2
+    return crc32(voxels[:half]) << 31 ^ crc32(voxels[half:])

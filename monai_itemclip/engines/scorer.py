@@ -35,7 +35,9 @@ class Scorer:
 
     @contextlib.contextmanager
     def inference(self) -> Iterator[None]:
-        with eval_mode(self.network), autocast(self.network.bias.device, self.precision):
+        # Setting the mode visits every module, which for a small network takes a tenth of a batch's time.
+        mode = eval_mode(self.network) if self.network.training else torch.no_grad()
+        with mode, autocast(self.network.bias.device, self.precision):
             yield
 
     def run(self, batches: Iterable[StudyBatch]) -> Iterator[Scored]:
