@@ -89,3 +89,18 @@ def test_a_line_with_the_name_alone_is_no_finding(tmp_path):
     table = tmp_path / "reports.csv"
     table.write_text('id,Last Name,First Name,report\n1,Quill,Tobias,"Tobias Quill\nNo acute abnormality."\n')
     assert [(report.findings, report.normal) for report in read_reports(table)] == [((), True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("John Smith, DOB 03/04/1961, has a left frontal mass.", "has a left frontal mass."),
+        ("QUILL, TOM (MRN 4482913) has a left frontal mass.", "has a left frontal mass."),
+        ("Mr John Smith, DOB 03/04/1961, has a cyst.", "has a cyst."),
+        ("Left Subdural Haematoma (DOB 03/04/1961)", "Left Subdural Haematoma"),
+        ("LEFT MCA INFARCT, MRN 4482913", "LEFT MCA INFARCT"),
+        ("Situs Inversus (MRN 4482913)", "Situs Inversus"),
+    ],
+)
+def test_a_name_before_a_birth_date_or_record_number_goes(text, kept):
+    assert without_identifiers(text) == kept

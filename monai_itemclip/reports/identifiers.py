@@ -52,6 +52,11 @@ _NAME_PART = re.compile(
     rf"(?P<word>{_LETTERS}(?:['\u2019-](?![sS]\b){_LETTERS})*)(?:['\u2019][sS]\b)?(?!\w)"
 )
 _DEGREE = re.compile(r"(?:\0|[A-Z][a-z]+(?: [A-Z]\.)? [A-Z][a-z][\w'-]*),? (?:M\.?D|FRCR|MBBS|RDMS|PhD|RN)\b")
+# With a verb, since "Situs Inversus (MRN ...)" alone may be a finding that the lexicon lacks.
+_BEFORE_LABEL = re.compile(
+    rf"\b(?:[A-Z][^\W\d_][\w'-]*,? ){{2,3}}"
+    rf"(?=\(?(?i:(?:{_BORN}|m\.?r\.?n)[ :#-]*\d[\w/. -]{{3,18}}?\)?,? (?:ha[sd]|presents|presented|underwent|who)\b))"
+)
 _ACTS = re.compile(r" ?\(|,? (?:has|had|was|is an?|who|presents|presented|underwent|aged?|dob|born)\b", re.IGNORECASE)
 _OWNS = re.compile(r"['\u2019]s (?:left|right|known|previous|prior)\b", re.IGNORECASE)
 _NAMED_AFTER = re.compile(r"(?:['\u2019]s)? (?:sign|syndrome|classification|procedure|type|grade|score|triad)\b", re.I)
@@ -220,13 +225,21 @@ class Person:
         return text if marked == text else _closed(marked)
 
 
+def _unless_known(words: re.Match[str]) -> str:
+    """Capitals before a birth date or a record number are a name, unless the lexicon knows them as more than that."""
+    kinds = {kind_of(word) for word in re.findall(_LETTERS, words[0].lower()) if word not in _ALSO_WORDS | _EPONYMS}
+    return _GAP if kinds <= {Kind.UNKNOWN} else words[0]
+
+
 def without_identifiers(finding: str, patient: Person | None = None) -> str:
     """A finding less anyone's titled or labelled name, dates and record numbers. Empty if nothing else is left.
 
     >>> without_identifiers("Mr Tom Quill (DOB 14/02/1951) has a left Baker cyst, discussed with Dr. Okoro.")
     'has a left Baker cyst.'
     """
-    marked = _NUMBERS.sub(_GAP, finding) if _MAY_NUMBER.search(finding.lower()) else finding
+    marked = finding
+    if _MAY_NUMBER.search(finding.lower()):
+        marked = _NUMBERS.sub(_GAP, _BEFORE_LABEL.sub(_unless_known, finding))
     for cue, end in reversed(list(_named(marked))):
         marked = marked[: cue.start()] + _GAP + marked[end:]
     marked = _DEGREE.sub(_GAP, marked)
