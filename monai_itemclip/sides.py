@@ -68,7 +68,7 @@ def _sections_of(word: str) -> frozenset[str]:
     return frozenset({"unknown"})
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=1024)  # few findings recur, and each worker keeps its own
 def _sections(text: str, series: bool = False) -> frozenset[str] | None:
     """The sections that a text's words come from, with "left" and "right"; None unless all of it is safe."""
     if _IDIOM.search(text) or (series and re.search(r"\d:\d", text)):

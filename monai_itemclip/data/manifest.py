@@ -237,9 +237,7 @@ def _truth(value: Any, what: str) -> int | None:
 
 def _labels(given: dict[str, Any]) -> dict[str, int]:
     if set(map(type, given.values())) <= {int} and set(given.values()) <= {0, 1}:
-        return (
-            given if (names := _names(keys := tuple(given))) == keys else dict(zip(names, given.values(), strict=True))
-        )
+        return dict(zip(_names(tuple(given)), given.values(), strict=True))  # so that all rows share the names
     truths = [_truth(value, repr(label)) for label, value in given.items()]
     return {label: truth for label, truth in zip(_names(tuple(given)), truths, strict=True) if truth is not None}
 

@@ -1,6 +1,7 @@
 """MONAI's trainer, with the exact gradient of a large batch in the memory of a small one, on any number of ranks."""
 
 import contextlib
+import gc
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -104,6 +105,8 @@ class ItemTrainer(SupervisedTrainer):
         self._join(train_handlers or ())
         if self.sampler is not None:
             self._count_words(self.sampler)
+            if getattr(train_data_loader, "num_workers", 0):
+                gc.freeze()  # as `study_batches` does: the counts, too, lie in pages that the workers will share
             self.add_event_handler(Events.EPOCH_STARTED | Events.DATALOADER_STOP_ITERATION, self._seek, self.sampler)
             # Only if need be, since workers then cannot read ahead into the next epoch.
             if any(type(method).draw_rates is not Method.draw_rates for method in self.methods):
